@@ -1,0 +1,3 @@
+from jointflow.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""How a task or an attempt stands, and why it ended."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    STAGING = "staging"
+    WAITING = "waiting"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+OPEN_STATES = (State.STAGING, State.WAITING, State.RUNNING)
+
+
+class Reason(StrEnum):
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMEOUT = "timeout"
+    STALLED = "stalled"
+    CANCELLED = "cancelled"
+    NODE_LOST = "node_lost"
+    BAD_DATA = "bad_data"
+    STORE = "store"  # the store stayed out of reach, or held wrong bytes
+    SETUP = "setup"  # the trainer could not be started, or the server's disk is full
+    DEPENDENCY = "dependency"  # a task that it comes after did not complete
+    BATCH_LOST = "batch_lost"  # its batch's process died before it started

@@ -1,0 +1,102 @@
+"""Cards and servers, and ways to pick some of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+CardKind = Literal["GPU", "NPU"]
+
+VISIBLE_DEVICES: dict[CardKind, str] = {"GPU": "CUDA_VISIBLE_DEVICES", "NPU": "ASCEND_RT_VISIBLE_DEVICES"}
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    index: int
+    kind: CardKind = "GPU"
+    type: str = "unknown"
+    memory_gb: float | None = None
+    generation: float | None = None
+    uuid: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    name: str
+    cards: tuple[Card, ...]
+    owner: str | None = None
+    cores: float | None = None
+    memory_gb: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """A task's `requires`, a cluster's `select`, or the scope of a limit. An empty field takes all."""
+
+    kind: CardKind | None = None
+    types: tuple[str, ...] = ()
+    min_memory_gb: float | None = None
+    min_generation: float | None = None
+    owners: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()
+    whole_type_names: bool = False  # limits count `A100` apart from `A100 80GB`
+
+    def takes(self, server: Server, card: Card) -> bool:
+        return (
+            self.takes_server(server)
+            and self.kind in (None, card.kind)
+            and (not self.types or any(self._names_type(wanted, card.type) for wanted in self.types))
+            and _at_least(card.memory_gb, self.min_memory_gb)
+            and _at_least(card.generation, self.min_generation)
+        )
+
+    def takes_server(self, server: Server) -> bool:
+        return _among(server.owner, self.owners) and _among(server.name, self.servers)
+
+    def pick(self, servers: Iterable[Server]) -> tuple[Server, ...]:
+        """The servers with a selected card, cut down to those cards, and selected servers with none at all."""
+        picked = []
+        for server in servers:
+            cards = tuple(card for card in server.cards if self.takes(server, card))
+            if cards or (not server.cards and self.takes_server(server)):
+                picked.append(replace(server, cards=cards))
+        return tuple(picked)
+
+    def _names_type(self, wanted: str, card_type: str) -> bool:
+        """Match whole words in any case, so that `A100` takes an `A100-SXM4` and `L40` takes no `L40S`."""
+        if self.whole_type_names:
+            return wanted == card_type
+        return set(_words(wanted)) <= set(_words(card_type))
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    """The part of the inventory that a cluster id stands for."""
+
+    name: str
+    servers: tuple[Server, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A ceiling on what runs at once: the selected cards in use or, with `per_task`, the tasks."""
+
+    name: str
+    capacity: int
+    select: Selector = Selector()
+    per_task: bool = False
+    clusters: frozenset[str] | None = None  # keys of `Pool.clusters`; None is all of them
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+def _at_least(value: float | None, least: float | None) -> bool:
+    return least is None or (value is not None and value >= least)
+
+
+def _among(value: str | None, allowed: tuple[str, ...]) -> bool:
+    return not allowed or (value is not None and value.casefold() in (name.casefold() for name in allowed))

@@ -1,0 +1,34 @@
+"""The folder that holds all of a site's state on this machine."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from jointflow.errors import InputError
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def current(cls) -> Home:
+        """`JOINTFLOW_HOME`, or the platform's user data folder."""
+        root = os.environ.get("JOINTFLOW_HOME") or platformdirs.user_data_dir("jointflow")
+        return cls(Path(root).expanduser().resolve())
+
+    def folder(self, *names: str) -> Path:
+        """A folder of the home, made if need be. A new home is private, since it holds keys."""
+        folder = self.root.joinpath(*names)
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Can't make {folder}: {error.strerror}. Set JOINTFLOW_HOME to a folder that you can write."
+            ) from error
+        return folder

@@ -1,0 +1,167 @@
+"""The ledger's tables. Times are seconds since 1970. A change here needs a migration."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("state", Text, nullable=False, index=True),  # running, completed, failed, cancelled, crashed
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("flow_run_id", Text),
+    Column("owner", JSON, nullable=False),  # the process that runs it
+    Column("site_files", JSON, nullable=False),
+    Column("clusters", JSON, nullable=False),  # its hardware, by the keys that its tasks' needs use
+    Column("limits", JSON, nullable=False),
+    Column("policy", Text, nullable=False),
+    Column("demo", Boolean, nullable=False),
+    Column("scheduled", Boolean, nullable=False),
+    # The forecast made at its start: the median end and the 80% interval.
+    Column("forecast_end_at", Double),
+    Column("forecast_low_at", Double),
+    Column("forecast_high_at", Double),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("batch_id", ForeignKey("batches.id"), nullable=False, index=True),
+    Column("position", Integer, nullable=False),
+    Column("name", Text, nullable=False, index=True),
+    Column("prefix", Text, nullable=False),
+    Column("user", Text),
+    # staging, waiting, running; then completed, failed, cancelled or skipped
+    Column("state", Text, nullable=False, index=True),
+    Column("reason", Text),  # why it did not complete; see `jointflow.endings`
+    Column("error", Text),
+    Column("flow_run_id", Text),
+    Column("need", JSON, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("after", JSON, nullable=False),  # task ids
+    Column("avoid", JSON, nullable=False),  # server names
+    Column("retries", Integer, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False),
+    Column("dataset", Text, nullable=False),
+    Column("data_hash", Text),  # once staged
+    Column("program", Text, nullable=False),  # a recipe's name, or a command
+    Column("params", JSON, nullable=False),
+    Column("code_version", Text),
+    Column("code_hash", Text),  # the snapshot of its code folder in the store
+    Column("sweep", Text),
+    Column("resumes", Text),  # the id of the task, in an earlier batch, that `retry` carries on
+    Column("reused_attempt_id", Text),  # `--skip-unchanged` took this attempt's result
+    Column("submitted_at", Double, nullable=False),
+    Column("staged_at", Double),
+    Column("not_before", Double, nullable=False),
+    Column("ended_at", Double),
+    # The forecast of its duration, made before it ran.
+    Column("forecast_s", Double, nullable=False),
+    Column("forecast_low_s", Double, nullable=False),
+    Column("forecast_high_s", Double, nullable=False),
+    Column("forecast_basis", Text, nullable=False),
+    Column("forecast_runs", Integer, nullable=False),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("task_id", ForeignKey("tasks.id"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("state", Text, nullable=False, index=True),  # running, completed, failed, cancelled
+    Column("reason", Text),
+    Column("error", Text),
+    Column("exit_code", Integer),
+    Column("log_tail", Text),
+    Column("cluster_key", Text, nullable=False),
+    Column("cluster", Text, nullable=False),
+    Column("server", Text, nullable=False),
+    Column("devices", JSON, nullable=False),
+    Column("cards", Integer, nullable=False),
+    Column("card_type", Text),  # of the cards that it was given, pretend or real
+    Column("device_type", Text),  # what it really trained on: CPU, or the card's type
+    Column("stand_in", Boolean, nullable=False),
+    Column("executor", JSON),  # how to reach it; null until it is about to be submitted
+    Column("lease_id", Text),  # its slots of Prefect's limits
+    Column("data_hash", Text),
+    Column("params", JSON, nullable=False),
+    Column("code_version", Text),
+    Column("variant", Text),  # a hash of the three above and the program: like runs share it
+    Column("resumed", Boolean, nullable=False),  # began from a checkpoint, so its time is not a whole run's
+    Column("queued_at", Double, nullable=False),
+    Column("placed_at", Double, nullable=False),
+    Column("started_at", Double),  # the trainer's start
+    Column("ended_at", Double, index=True),  # when it gave its cards back
+    Column("wait_s", Double),  # in our queue and the executor's
+    Column("staging_s", Double),  # sending its dataset (first attempt only) and fetching it on the server
+    Column("duration_s", Double),  # training alone
+    Column("metrics", JSON),
+    Column("output_uri", Text),
+    Column("checkpoint_hash", Text),
+    UniqueConstraint("task_id", "number"),
+)
+
+# Runs from before jointflow, or from another scheduler.
+imported_runs = Table(
+    "imported_runs",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("started_at", Double, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("user", Text),
+    Column("gpus", Integer, nullable=False),
+    Column("duration_s", Double, nullable=False),
+    Column("state", Text, nullable=False),  # completed, failed, cancelled, timeout, running
+    Column("submitted_at", Double),
+    Column("card_type", Text),
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("since", Double, nullable=False),
+    Column("until", Double, nullable=False),
+    Column("scheduled", Boolean, nullable=False),  # scheduled reports follow on from each other
+    Column("uri", Text),
+)
+
+drains = Table(
+    "drains",
+    metadata,
+    Column("server", Text, primary_key=True),
+    Column("card", Integer, primary_key=True, autoincrement=False),  # -1 is the whole server
+    Column("since", Double, nullable=False),
+)
+
+# Prefect's limits as last seen, beside the size that the inventory gave them.
+limits = Table(
+    "limits",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("inventory_size", Integer, nullable=False),
+    Column("operator_size", Integer),  # set where someone has lowered it in Prefect
+)
+
+# One row. Writers update it first, which takes the queue's lock; readers poll it for changes.
+queue_clock = Table(
+    "queue_clock",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("revision", Integer, nullable=False),
+)

@@ -1,0 +1,150 @@
+"""A site as the engine sees it: read, checked, with absolute paths and parsed units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from jointflow.errors import Problem
+from jointflow.hardware import CardKind, Selector, Server
+from jointflow.secret import Secret
+
+DEFAULT_CLUSTER = "default"
+
+
+@dataclass(frozen=True)
+class SiteFiles:
+    """Where a site is read from: a site file, and the options that override it."""
+
+    config: Path | None = None
+    tasks: Path | None = None
+    inventory: Path | None = None
+    reference: Path | None = None
+    path_map: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Location:
+    """One entry of `cluster_mapping`."""
+
+    cluster: str
+    son_code_id: int | str | None
+    written: str  # `file_location` as the file has it
+    address: str  # after `path_map`: an absolute path, or an s3:// or https:// address
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a task runs, and how. A task's settings win over its `code:` entry's, and those over the site's."""
+
+    recipe: str | None = None
+    command: tuple[str, ...] | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    python: str | None = None  # the interpreter of recipes, and of a command that starts with `python`
+    env: Mapping[str, Secret] = field(default_factory=dict)
+    folder: Path | None = None  # `code_folder`: snapshotted to the store, and the command's working folder
+    unpack: bool | None = None  # give a command its archive unpacked too, as JOINTFLOW_UNPACKED
+
+    def over(self, base: Program) -> Program:
+        """These settings, with the gaps filled from `base`."""
+        chooser = self if self.recipe or self.command else base
+        return Program(
+            recipe=chooser.recipe,
+            command=chooser.command,
+            params={**base.params, **self.params},
+            python=self.python or base.python,
+            env={**base.env, **self.env},
+            folder=self.folder or base.folder,
+            unpack=base.unpack if self.unpack is None else self.unpack,
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """One training task. A sweep has become one of these for each point of its grid."""
+
+    name: str
+    prefix: str
+    dataset_name: str
+    son_code_id: int | str | None = None
+    cards: int = 0
+    card_kind: CardKind | None = None
+    cores: float | None = None
+    memory_gb: float | None = None
+    requires: Selector = field(default_factory=Selector)
+    program: Program = field(default_factory=Program)
+    priority: int = 0  # higher goes first
+    user: str | None = None
+    retries: int = 0
+    timeout_s: float | None = None
+    stall_s: float | None = None  # `stall_timeout`: the longest silence
+    after: tuple[str, ...] = ()  # whole task names
+    sweep: str | None = None  # the name that the points of one sweep share
+    sweep_point: Mapping[str, Any] = field(default_factory=dict)  # also merged into `program.params`
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class StoreSettings:
+    url: str  # s3://bucket/prefix, or an absolute path
+    endpoint_url: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    addressing_style: Literal["auto", "path", "virtual"] = "auto"
+    ca_bundle: Path | None = None
+    access_key_id: Secret | None = None
+    secret_access_key: Secret | None = None
+    content_md5: bool = False
+
+
+@dataclass(frozen=True)
+class ExecutorSettings:
+    kind: Literal["local"] = "local"
+    max_parallel: int | None = None
+    grace_s: float = 20.0  # `grace`: from SIGTERM to SIGKILL
+    cache_bytes: int = 100 * 2**30  # `cache_size`
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    select: Selector
+    executor: ExecutorSettings
+    store: StoreSettings | None  # None is the home's embedded store
+
+
+@dataclass(frozen=True)
+class Schedule:
+    train: str | None = "0 22 * * *"  # None switches it off
+    analyse: str | None = "0 7 * * *"
+    timezone: str = "UTC"  # an IANA name; the default is this machine's
+
+
+@dataclass(frozen=True)
+class Reference:
+    file: Path
+    column: str | None = None
+    unit: str | None = None  # gpu_seconds, gpu_minutes, gpu_hours, seconds, minutes or hours
+
+
+@dataclass(frozen=True)
+class Site:
+    files: SiteFiles  # absolute, so that they can be read again from anywhere
+    tasks_file: Path | None  # None only where `load_site` was told that tasks are not needed
+    tasks: tuple[Task, ...]
+    locations: tuple[Location, ...]
+    inventory: tuple[Server, ...] | None  # None is this machine
+    clusters: Mapping[
+        str, ClusterSettings
+    ]  # every cluster of the mapping, with the site's defaults filled in
+    store: StoreSettings | None
+    program: Program  # the site's `python`, `env` and `code_folder`
+    code: Mapping[str, Program]  # by `son_code_id`, as text
+    policy: Literal["fifo", "learned", "makespan"]
+    substitute_cards: bool
+    schedule: Schedule
+    reference: Reference
+    notify: tuple[Secret, ...]
+    warnings: tuple[Problem, ...]
