@@ -1,0 +1,49 @@
+"""Bytes into text, for every file that a person may have saved."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from jointflow import wording
+from jointflow.errors import InputError, Problem
+from jointflow.reading.suggest import closest
+
+MAX_BYTES = 256_000_000
+
+# What Notepad, Excel and PowerShell write on Chinese and Western Windows.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """A file's text. It may be a pipe."""
+    try:
+        too_large = path.stat().st_size > max_bytes
+        with path.open("rb") as stream:
+            data = b"" if too_large else stream.read(max_bytes + 1)
+    except FileNotFoundError:
+        raise InputError(Problem("There is no such file.", path, hint=_neighbour(path))) from None
+    except OSError as error:
+        raise InputError(Problem(f"Can't be read: {error.strerror}.", path)) from None
+    if too_large or len(data) > max_bytes:
+        raise InputError(Problem(f"Is over the limit of {wording.size(max_bytes)} for such a file.", path))
+    return decode(data, path)
+
+
+def decode(data: bytes, file: Path | str) -> str:
+    """Text with no byte order mark, and with "\\n" for every line end."""
+    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match)):
+        hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
+        raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _neighbour(path: Path) -> str | None:
+    """Notepad adds `.txt`, and Windows lets any letter case pass."""
+    try:
+        name = closest(path.name, [entry.name for entry in path.parent.iterdir()])
+    except OSError:
+        return None
+    return f"Closest: {path.parent / name}" if name and name != path.name else None
