@@ -1,0 +1,88 @@
+"""One safetensors file that holds all that a run needs to go on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from jointflow.atomic import replacing
+from jointflow.errors import BadData
+from jointflow.recipes.batches import Batch
+from jointflow.recipes.run import Run
+
+FORMAT = 1
+FILE = "checkpoint.safetensors"
+
+
+@dataclass
+class Progress:
+    initial_loss: float
+    step: int = 0
+    curve: list[dict[str, float]] = field(default_factory=list)
+    recent_losses: list[float] = field(default_factory=list)  # since the curve's last point
+
+
+class Checkpoints:
+    def __init__(self, run: Run, tensors: Mapping[str, ms.Parameter], identity: str) -> None:
+        self._run, self._tensors, self._identity = run, tensors, identity
+        self._path = run.checkpoint / FILE
+
+    def save(self, progress: Progress) -> None:
+        if self._run.leads:
+            notes = {"identity": self._identity, "progress": json.dumps(asdict(progress))}
+            save_tensors(self._path, self._tensors, notes)
+
+    def restore(self) -> Progress | None:
+        """Load the last checkpoint, unless there is none that belongs to this training."""
+        if not self._path.exists():
+            return None
+        try:
+            with safe_open(self._path, "numpy") as file:
+                notes = file.metadata() or {}
+                if int(notes.get("jointflow_format", 0)) > FORMAT:
+                    raise BadData(f"{self._path} was written by a newer jointflow. Upgrade this server's.")
+                if notes.get("identity") != self._identity:
+                    self._run.log("The checkpoint is from other data or parameters; starting afresh.")
+                    return None
+                for name, tensor in self._tensors.items():
+                    tensor.set_data(ms.Tensor(file.get_tensor(name)))
+        except SafetensorError as error:
+            self._run.log(f"The checkpoint is damaged ({error}); starting afresh.")
+            return None
+        return Progress(**json.loads(notes["progress"]))
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, ms.Tensor], notes: Mapping[str, str] | None = None
+) -> None:
+    arrays = {name: np.require(tensor.asnumpy(), requirements="C") for name, tensor in tensors.items()}
+    with replacing(path) as scratch:
+        mode = scratch.stat().st_mode
+        save_file(arrays, scratch, {"jointflow_format": str(FORMAT), **(notes or {})})
+        scratch.chmod(mode)  # safetensors makes its files private
+
+
+def identify(run: Run, settings: Any, tensors: Mapping[str, ms.Tensor], probe: Iterable[Batch]) -> str:
+    """A digest of the data, the settings, the network's shape and the way that rows are encoded."""
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    digest = hashlib.sha256(json.dumps([settings, shapes], sort_keys=True, default=str).encode())
+    for file in [run.data] if run.data.is_file() else sorted(run.data.rglob("*")):
+        if file.is_file():
+            run.alive("Taking the data's fingerprint")
+            with file.open("rb") as stream:
+                digest.update(
+                    bytes(file.relative_to(run.data)) + hashlib.file_digest(stream, "sha256").digest()
+                )
+    for batch in probe:
+        for array in batch:
+            digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,219 @@
+"""The one training loop, which every built-in recipe shares."""
+
+from __future__ import annotations
+
+import json
+import math
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import nn, ops
+
+from jointflow.atomic import write_text
+from jointflow.errors import BadData
+from jointflow.recipes.batches import Batch, Batches
+from jointflow.recipes.checkpoints import Checkpoints, Progress, identify, save_tensors
+from jointflow.recipes.dropout import Dropout
+from jointflow.recipes.optimiser import AdamW, joint_norm
+from jointflow.recipes.params import Schedule, TrainingParams
+from jointflow.recipes.run import Run
+from jointflow.wording import counted
+
+MODEL_FILE = "model.safetensors"
+_CURVE_POINTS = 100
+_CURVE_EVERY_S = 10.0
+
+Loss = Callable[..., ms.Tensor]  # a batch's arrays, as tensors -> the mean loss of its rows
+
+
+def fit(
+    run: Run, params: TrainingParams, schedule: Schedule, network: nn.Cell, loss: Loss, batches: Batches
+) -> dict[str, Any]:
+    """Train `network`, from the last checkpoint if there is one, save it, and return the loop's metrics.
+
+    It returns only on the leading worker, with the network set for evaluation.
+    """
+    steps = math.ceil(round(schedule.epochs * batches.steps_per_epoch, 6))
+    if schedule.epochs and not steps:
+        raise BadData(
+            f"Training would take no step: {counted(batches.examples, 'training row')}, in batches of "
+            f"{schedule.batch_size}. Give more rows or a smaller batch_size, or set epochs: 0 to only evaluate."
+        )
+    weights = dict(network.parameters_and_names())
+    size = sum(weight.size for weight in weights.values())
+    if steps:
+        run.log(
+            f"Training {counted(size, 'weight')} on {run.device}, {counted(run.workers, 'worker')}: "
+            f"{counted(batches.examples, 'row')}, {schedule.epochs:g} epochs, {counted(steps, 'step')}"
+        )
+        initial_loss, resumed_at = _Training(run, params, schedule, network, loss, batches, steps).complete()
+    if not run.leads:
+        raise SystemExit(0)
+    final_loss = _mean_loss(run, network, loss, batches.probe())
+    if final_loss is not None and not math.isfinite(final_loss):
+        raise _diverged(final_loss, steps, schedule)
+    save_tensors(run.output / MODEL_FILE, weights)
+    return {
+        "initial_loss": initial_loss if steps else final_loss,
+        "final_loss": final_loss,
+        "train_examples": batches.examples if steps else 0,
+        "epochs": schedule.epochs,
+        "steps": steps,
+        "resumed_at_step": resumed_at if steps else 0,
+        "weights": size,
+    }
+
+
+def cross_entropy(logits: ms.Tensor, labels: ms.Tensor) -> ms.Tensor:
+    """The loss of each row of `logits` [rows, classes], in nats. Far cheaper on CPU than `nn.CrossEntropyLoss`."""
+    return -ops.gather_elements(ops.log_softmax(logits, -1), 1, labels.reshape(-1, 1)).reshape(-1)
+
+
+def tensors(batch: Batch) -> list[ms.Tensor]:
+    return [ms.Tensor(np.ascontiguousarray(array)) for array in batch]
+
+
+class _Training:
+    def __init__(
+        self,
+        run: Run,
+        params: TrainingParams,
+        schedule: Schedule,
+        network: nn.Cell,
+        loss: Loss,
+        batches: Batches,
+        steps: int,
+    ) -> None:
+        self.run, self.params, self.schedule, self.steps = run, params, schedule, steps
+        self.network, self.loss, self.batches = network, loss, batches
+        weights = dict(network.parameters_and_names())
+        trained = {name: weight for name, weight in weights.items() if weight.requires_grad}
+        self.optimiser = AdamW(trained, params, schedule, steps)
+        self.differentiate = ms.value_and_grad(loss, None, list(trained.values()))
+        self.dropouts = [cell for _, cell in network.cells_and_names() if isinstance(cell, Dropout)]
+        settings = [params.model_dump(exclude={"checkpoint_every_s"}), asdict(schedule), steps]
+        identity = identify(run, settings, weights, batches.probe())
+        self.checkpoints = Checkpoints(run, weights | self.optimiser.moments, identity)
+        self.told_to_stop = False
+        self.last_saved = self.last_point = time.monotonic()
+
+    def complete(self) -> tuple[float, int]:
+        """Take the steps that are left. Returns the initial loss, and the step that this attempt began at."""
+        progress = self._begin()
+        first = progress.step
+        signal.signal(signal.SIGTERM, self._note_stop)
+        self.network.set_train(True)
+        for batch in islice(self._batches_from(first), self.steps - first):
+            stopping = self._step(progress, batch)
+            self._record(progress)
+            if stopping:
+                self._stop(progress)
+            if time.monotonic() - self.last_saved >= self.params.checkpoint_every_s:
+                self.checkpoints.save(progress)
+                self.last_saved = time.monotonic()
+        # The weights are settled now, so a stop during evaluation can save them at once.
+        signal.signal(signal.SIGTERM, lambda *_: self._stop(progress))
+        if self.told_to_stop:
+            self._stop(progress)
+        return progress.initial_loss, first
+
+    def _begin(self) -> Progress:
+        progress = self.checkpoints.restore()
+        if progress is None:
+            initial_loss = _mean_loss(self.run, self.network, self.loss, self.batches.probe())
+            progress = Progress(math.nan if initial_loss is None else initial_loss)
+        else:
+            self.run.log(f"Resuming from the checkpoint at step {progress.step:,} of {self.steps:,}")
+        if self.run.leads:
+            lines = "".join(json.dumps(point) + "\n" for point in progress.curve)
+            write_text(self.run.output / "metrics.jsonl", lines)
+        return progress
+
+    def _batches_from(self, step: int) -> Iterator[Batch]:
+        per_epoch = self.batches.steps_per_epoch
+        while True:
+            epoch, skip = divmod(step, per_epoch)
+            for batch in islice(self.batches.epoch(epoch, skip), per_epoch - skip):
+                step += 1
+                yield batch
+            if step != (epoch + 1) * per_epoch:
+                raise BadData(f"The data ran out in epoch {epoch + 1}, before its {per_epoch:,} steps.")
+
+    def _step(self, progress: Progress, batch: Batch) -> bool:
+        """Returns whether to stop, which all workers agree on."""
+        rng = np.random.default_rng([self.params.seed, progress.step, self.run.rank, 1])
+        for dropout in self.dropouts:
+            dropout.rng = rng
+        value, gradients = self.differentiate(*tensors(batch))
+        loss, stopping = float(value.asnumpy()), self.told_to_stop
+        if self.run.workers > 1:
+            gradients, loss, stopping = _pooled(gradients, loss, len(batch[0]), stopping)
+        norm = joint_norm(gradients)
+        if not math.isfinite(loss + norm):
+            raise _diverged(loss + norm, progress.step + 1, self.schedule)
+        self.optimiser.apply(progress.step, gradients, norm)
+        progress.step += 1
+        progress.recent_losses.append(loss)
+        return stopping
+
+    def _record(self, progress: Progress) -> None:
+        step = progress.step
+        due = step % math.ceil(self.steps / _CURVE_POINTS) == 0 or step == self.steps
+        if not due and time.monotonic() - self.last_point < _CURVE_EVERY_S:
+            return
+        loss = float(np.mean(progress.recent_losses))
+        epoch, epochs = math.ceil(step / self.batches.steps_per_epoch), math.ceil(self.schedule.epochs)
+        point = {"step": step, "loss": loss, "progress": step / self.steps, "epoch": epoch, "epochs": epochs}
+        before = progress.curve[-1]["progress"] if progress.curve else -1
+        progress.curve.append(point)
+        progress.recent_losses.clear()
+        self.last_point = time.monotonic()
+        if self.run.leads:
+            with (self.run.output / "metrics.jsonl").open("a", encoding="utf-8") as lines:
+                lines.write(json.dumps(point) + "\n")
+        say = self.run.log if int(before * 10) != int(point["progress"] * 10) else self.run.alive
+        say(f"epoch {epoch}/{epochs}  step {step:,}/{self.steps:,}  loss {loss:.4f}")
+
+    def _note_stop(self, *_: object) -> None:
+        self.told_to_stop = True
+
+    def _stop(self, progress: Progress) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        self.checkpoints.save(progress)
+        self.run.log(f"Stopped, with a checkpoint at step {progress.step:,} of {self.steps:,}")
+        raise SystemExit(128 + signal.SIGTERM)
+
+
+def _pooled(
+    gradients: Sequence[ms.Tensor], loss: float, rows: int, stopping: bool
+) -> tuple[list[ms.Tensor], float, bool]:
+    """Average over all workers' rows, in one exchange."""
+    notes = ms.Tensor([loss, 1.0, float(stopping)], ms.float32)
+    total = ops.AllReduce()(ops.concat([*(gradient.reshape(-1) for gradient in gradients), notes]) * rows)
+    *parts, notes = ops.split(total, [*(gradient.size for gradient in gradients), notes.size])
+    loss_sum, all_rows, stops = notes.asnumpy().tolist()
+    means = [part.reshape(own.shape) / all_rows for part, own in zip(parts, gradients, strict=True)]
+    return means, loss_sum / all_rows, stops > 0
+
+
+def _mean_loss(run: Run, network: nn.Cell, loss: Loss, batches: Iterable[Batch]) -> float | None:
+    network.set_train(False)
+    total, rows = 0.0, 0
+    for batch in batches:
+        run.alive("Measuring the loss")
+        total += float(loss(*tensors(batch)).asnumpy()) * len(batch[0])
+        rows += len(batch[0])
+    return total / rows if rows else None
+
+
+def _diverged(value: float, step: int, schedule: Schedule) -> BadData:
+    return BadData(
+        f"The loss or its gradient became {'NaN' if math.isnan(value) else 'infinite'} at step {step:,}. "
+        f"Lower learning_rate (now {schedule.learning_rate:g}), or look for bad values in the data."
+    )
