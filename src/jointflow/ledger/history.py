@@ -1,0 +1,94 @@
+"""Past runs, our attempts and imported ones alike, as forecasts and replays need them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from jointflow.endings import State
+from jointflow.ledger.database import Ledger
+from jointflow.ledger.schema import attempts, batches, imported_runs, tasks
+from jointflow.queue.model import Profile
+
+if TYPE_CHECKING:
+    from jointflow.queue.replay import Job
+
+ATTEMPTS_IN_BATCHES = attempts.join(tasks, attempts.c.task_id == tasks.c.id).join(
+    batches, tasks.c.batch_id == batches.c.id
+)
+IMPORTED_END = imported_runs.c.started_at + imported_runs.c.duration_s
+
+
+def like_runs(ledger: Ledger, limit: int = 20_000) -> list[tuple[Profile, float]]:
+    """The last `limit` whole, completed runs with their training times, oldest first."""
+    ours = (
+        sa.select(
+            attempts.c.ended_at,
+            attempts.c.duration_s,
+            tasks.c.name,
+            tasks.c.user,
+            attempts.c.cards,
+            attempts.c.variant,
+            sa.case((attempts.c.stand_in, None), else_=attempts.c.card_type),  # a pretend card has no speed
+            attempts.c.stand_in,
+        )
+        .select_from(ATTEMPTS_IN_BATCHES)
+        .where(attempts.c.state == State.COMPLETED, ~attempts.c.resumed, ~batches.c.demo)
+        .where(attempts.c.duration_s > 0, attempts.c.ended_at.is_not(None))
+        .order_by(attempts.c.ended_at.desc())
+    )
+    imported = imported_runs.c
+    theirs = (
+        sa.select(
+            IMPORTED_END,
+            imported.duration_s,
+            imported.name,
+            imported.user,
+            imported.gpus,
+            sa.null(),
+            imported.card_type,
+            sa.false(),
+        )
+        .where(imported.state == State.COMPLETED, imported.duration_s > 0)
+        .order_by(IMPORTED_END.desc())
+    )
+    with ledger.reading() as connection:
+        rows = [*connection.execute(ours.limit(limit)), *connection.execute(theirs.limit(limit))]
+    rows.sort(key=lambda row: row[0])
+    return [
+        (Profile(name, user, cards, variant, card_type, bool(stand_in)), duration_s)
+        for _, duration_s, name, user, cards, variant, card_type, stand_in in rows[-limit:]
+    ]
+
+
+def past_jobs(ledger: Ledger, since: float, until: float, *, demo: bool = False) -> list[Job]:
+    """Every run that held cards and ended in [since, until), in order of submit time, counted from 0."""
+    from jointflow.queue.replay import Job
+
+    held_s = attempts.c.ended_at - attempts.c.placed_at
+    ours = (
+        sa.select(attempts.c.id, attempts.c.queued_at, attempts.c.cards, held_s, tasks.c.user, tasks.c.name)
+        .select_from(ATTEMPTS_IN_BATCHES)
+        .where(attempts.c.ended_at >= since, attempts.c.ended_at < until, batches.c.demo == demo)
+        .where(attempts.c.cards > 0, held_s > 0)
+    )
+    imported = imported_runs.c
+    submitted_at = sa.func.coalesce(imported.submitted_at, imported.started_at)
+    theirs = (
+        sa.select(
+            imported.job_id, submitted_at, imported.gpus, imported.duration_s, imported.user, imported.name
+        )
+        .where(since <= IMPORTED_END, until > IMPORTED_END, imported.state != State.RUNNING)
+        .where(imported.gpus > 0, imported.duration_s > 0)
+    )
+    with ledger.reading() as connection:
+        rows = [*connection.execute(ours), *(() if demo else connection.execute(theirs))]
+    rows.sort(key=lambda row: (row[1], row[0]))
+    jobs, seen = [], set()
+    for position, (job_id, at, cards, duration_s, user, name) in enumerate(rows):
+        # Schedulers reuse ids: for a requeued job, and when their counter wraps.
+        unique_id = f"{job_id}#{position}" if job_id in seen else job_id
+        seen.add(job_id)
+        jobs.append(Job(unique_id, at - rows[0][1], cards, duration_s, user, name))
+    return jobs
