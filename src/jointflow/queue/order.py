@@ -1,0 +1,73 @@
+"""The policies: who goes first, and what a task that doesn't fit may keep from those behind it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from jointflow.errors import InputError
+from jointflow.queue.durations import at_score
+from jointflow.queue.model import Waiting
+
+POLICIES = ("fifo", "skip", "learned", "makespan")  # `skip` is only a comparison for replays
+RESERVE_AFTER_S = 24 * 3600.0
+BLOCK_AFTER_S = 48 * 3600.0
+CAUTION = 0.5  # `learned` reads a duration this many standard deviations above its median
+
+Key = tuple[Any, ...]
+
+
+class Claim(Enum):
+    NONE = "those behind may take whatever is free"
+    OVER_LOWER = "a reservation that tasks of lower priority must respect"
+    RESERVE = "a reservation that all behind must respect"
+    BLOCK = "no task behind may take hardware that it could use"
+
+
+def check_policy(policy: str) -> None:
+    if policy not in POLICIES:
+        raise InputError(f"There is no policy {policy!r}. Choose from: {', '.join(POLICIES)}.")
+
+
+def is_guarded(policy: str) -> bool:
+    """Whether the order changes once a task has waited long."""
+    return policy in ("learned", "makespan")
+
+
+def sort_key(policy: str, task: Waiting, now: float, chain_s: float) -> Key:
+    """Least goes first. `chain_s` is the longest run of tasks that must follow this one."""
+    if not is_guarded(policy) or now >= task.submitted_at + RESERVE_AFTER_S:
+        cost = -float("inf")
+    elif policy == "learned":
+        cost = at_score(task.estimate, CAUTION) * (task.need.cards or 1)
+    else:
+        cost = -(task.estimate.median_s + chain_s)
+    return (-task.priority, cost, task.submitted_at, task.order, task.id)
+
+
+def claim(policy: str, task: Waiting, now: float) -> Claim:
+    if policy == "skip":
+        return Claim.NONE
+    if policy == "fifo" or now >= task.submitted_at + BLOCK_AFTER_S:
+        return Claim.BLOCK
+    if now >= task.submitted_at + RESERVE_AFTER_S:
+        return Claim.RESERVE
+    return Claim.OVER_LOWER
+
+
+def chains(waiting: Mapping[str, Waiting]) -> dict[str, float]:
+    """For each task that others come after, how long the longest chain of them would take."""
+    followers = Counter(earlier for task in waiting.values() for earlier in set(task.after))
+    lengths: dict[str, float] = {}
+    last = [task for task in waiting.values() if task.after and not followers[task.id]]
+    while last:
+        task = last.pop()
+        length = task.estimate.median_s + lengths.get(task.id, 0.0)
+        for earlier in set(task.after) & waiting.keys():
+            lengths[earlier] = max(lengths.get(earlier, 0.0), length)
+            followers[earlier] -= 1
+            if not followers[earlier]:
+                last.append(waiting[earlier])
+    return lengths
