@@ -6,6 +6,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 _LONGEST_COMPARED = 200
 
@@ -17,6 +18,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     return by_key[near[0]] if near else None
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """A key's or a column's name without its case, width, spaces, dashes and underscores."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name).casefold())

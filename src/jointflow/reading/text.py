@@ -23,7 +23,7 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         with path.open("rb") as stream:
             data = b"" if too_large else stream.read(max_bytes + 1)
     except FileNotFoundError:
-        raise InputError(Problem("There is no such file.", path, hint=_neighbour(path))) from None
+        raise InputError(missing_file(path)) from None
     except OSError as error:
         raise InputError(Problem(f"Can't be read: {error.strerror}.", path)) from None
     if too_large or len(data) > max_bytes:
@@ -40,10 +40,11 @@ def decode(data: bytes, file: Path | str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _neighbour(path: Path) -> str | None:
-    """Notepad adds `.txt`, and Windows lets any letter case pass."""
+def missing_file(path: Path) -> Problem:
+    """With the likeliest neighbour: Notepad adds `.txt`, and Windows lets any letter case pass."""
     try:
         name = closest(path.name, [entry.name for entry in path.parent.iterdir()])
     except OSError:
-        return None
-    return f"Closest: {path.parent / name}" if name and name != path.name else None
+        name = None
+    hint = f"Closest: {path.parent / name}" if name and name != path.name else None
+    return Problem("There is no such file.", path, hint=hint)

@@ -85,6 +85,7 @@ class Task:
     sweep: str | None = None  # the name that the points of one sweep share
     sweep_point: Mapping[str, Any] = field(default_factory=dict)  # also merged into `program.params`
     line: int | None = None
+    sweep_prefix: str | None = None  # the prefix that the points of one sweep share
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,169 @@
+"""The sections that the site file and the task file share: what to run, and which cards to take."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, ValidationInfo, model_validator
+
+from jointflow.hardware import CardKind, Selector
+from jointflow.reading.nodes import Items, Node, Pairs, Scalar, as_json, is_null
+from jointflow.reading.suggest import quoted
+from jointflow.site import fields
+from jointflow.site.checking import Checker, Section, checker_of
+from jointflow.site.fields import FilePath, Flag, Hosts, Parsed, SecretText, Text, Words
+from jointflow.site.model import Program
+
+MAX_PARAMS = 500
+MAX_PARAMS_BYTES = 100_000  # they travel in one environment variable, which Linux caps at 128 KiB
+
+_DOUBTFUL = re.compile(r"(?i:yes|no|on|off|none|[-+]?\.(?:inf|nan))|[-+]?\d+,\d+|0\d+|0x[0-9a-fA-F]+")
+_MINIMUM_SIGN = re.compile(r"^ *(?:>=|≥) *|\+$")
+
+
+def free_form(node: Node, checker: Checker) -> Any:
+    """Parameters as JSON, with a warning for each value that its writer may not have meant as text."""
+    pending = [node]
+    while pending:
+        if not isinstance(item := pending.pop(), Scalar):
+            pending += item.values() if isinstance(item, Pairs) else item
+        elif item.plain and _DOUBTFUL.fullmatch(item):
+            hint = "Write true, false, null or a plain number if one was meant, or quotes to keep the text."
+            checker.warn(f"The parameter value {quoted(item)} is passed as text.", item.line, hint)
+    value = as_json(node)
+    if len(json.dumps(value)) > MAX_PARAMS_BYTES:
+        raise ValueError(f"is over the limit of {MAX_PARAMS_BYTES:,} bytes; put large values in a file")
+    return value
+
+
+def _params(node: Any, info: ValidationInfo) -> dict[str, Any]:
+    if not isinstance(node, Pairs):
+        raise ValueError("must be a mapping, such as {epochs: 3}")
+    if len(node) > MAX_PARAMS:
+        raise ValueError(f"is over the limit of {MAX_PARAMS} parameters")
+    return dict(free_form(node, checker_of(info)))
+
+
+def _command(node: Any) -> tuple[str, ...]:
+    if isinstance(node, Scalar):
+        raise ValueError(f"must be a list of arguments, as no shell runs it. Write command: {_as_list(node)}")
+    if not isinstance(node, Items) or not node or is_null(node[0]) or node[0] == "":
+        raise ValueError("must be a list of arguments, such as [python, train.py]")
+    if any(item == "" and is_null(item) for item in node):
+        raise ValueError("has a blank argument; write '' if it is meant, and quote one that begins with #")
+    return tuple(map(fields.verbatim, node))
+
+
+def _as_list(line: str) -> str:
+    try:
+        words = ["sh", "-c", line] if re.search(r"[|&;<>$*`\n]", line) else shlex.split(line[:2000])
+    except ValueError:
+        words = []
+    if not words or len(line) > 300 or re.search(r"(?i)token|secret|passw|key|://\S*@", line):
+        words = ["python", "train.py", "--epochs", "3"]
+    shown = (
+        word if re.fullmatch(r"-*[\w./=][\w./=-]*", word) else json.dumps(word, ensure_ascii=False)
+        for word in words
+    )
+    return f"[{', '.join(shown)}]"
+
+
+def _variable(node: Any) -> str:
+    if not re.fullmatch(r"[^=\s]+", fields.text(node)):
+        raise ValueError("must be a variable's name, with no spaces or '='")
+    return fields.text(node)
+
+
+def _interpreter(node: Any, info: ValidationInfo) -> str:
+    """A bare name is looked for on the PATH of the server that trains."""
+    return str(fields.file_path(node, info)) if re.search(r"[/\\]", fields.text(node)) else fields.text(node)
+
+
+def _minimum(node: Any) -> Any:
+    if not isinstance(node, Scalar):
+        return node
+    bare = Scalar(_MINIMUM_SIGN.sub("", node))
+    bare.line, bare.plain = node.line, node.plain
+    return bare
+
+
+def _least_memory(node: Any) -> float:
+    return min((fields.card_gigabytes(_minimum(item)) for item in fields.several(node)), default=0.0)
+
+
+def _least_generation(node: Any) -> float:
+    return min((fields.amount(_minimum(item)) for item in fields.several(node)), default=0.0)
+
+
+_MINIMUM: dict[str, Any] = {"type": ["string", "number", "array"]}
+
+
+class Environment(Section):
+    python: Annotated[str, Parsed(_interpreter, type="string")] | None = Field(
+        None, description="The interpreter of recipes, and of a command that starts with python."
+    )
+    env: dict[Annotated[str, Parsed(_variable, type="string")], SecretText] = Field(
+        {}, description="Environment variables. A value may hold ${VARIABLE} or a Prefect Secret block."
+    )
+    code_folder: FilePath | None = Field(
+        None, description="Snapshotted when a batch starts; a command runs in the snapshot."
+    )
+
+    def program(self) -> Program:
+        return Program(python=self.python, env=self.env, folder=self.code_folder)
+
+
+class ProgramSection(Environment):
+    recipe: Text | None = Field(
+        None, description="A recipe's name. Default: chosen from the dataset's content."
+    )
+    command: Annotated[tuple[str, ...], Parsed(_command, type="array", minItems=1)] | None = Field(
+        None, description="Your own program, as a list of arguments. No shell runs it."
+    )
+    params: Annotated[dict[str, Any], Parsed(_params, type="object")] = Field(
+        {}, description="Given to the recipe, or to the command as JOINTFLOW_PARAMS."
+    )
+    unpack: Flag | None = Field(None, description="Also give a command its archive unpacked.")
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if self.recipe and self.command:
+            raise ValueError("must have a recipe or a command, not both")
+        return self
+
+    def program(self) -> Program:
+        return Program(
+            self.recipe, self.command, self.params, self.python, self.env, self.code_folder, self.unpack
+        )
+
+
+class SelectorSection(Section):
+    spellings: ClassVar[Mapping[str, str]] = {
+        "gpu_type": "type",
+        "npu_type": "type",
+        "gpu_memory": "memory",
+        "npu_memory": "memory",
+        "hardware_generation": "generation",
+        "names": "server",
+        "servers": "server",
+    }
+
+    type: Words = Field((), description="Words of the card's name, such as A100. Any of a list will do.")
+    memory: Annotated[float, Parsed(_least_memory, **_MINIMUM)] | None = Field(
+        None, description="The least memory of a card, such as 40GB."
+    )
+    generation: Annotated[float, Parsed(_least_generation, **_MINIMUM)] | None = Field(
+        None, description="The least hardware_generation, such as 8.0."
+    )
+    owner: Words = Field((), description="Owners, as the inventory names them.")
+    server: Hosts = Field((), description="Hosts: 'a, b', 'gpu1 - gpu4' or 'gpu[1-4]'.")
+    kind: Annotated[CardKind, fields.one_of("GPU", "NPU")] | None = None
+
+    def selector(self) -> Selector:
+        return Selector(
+            self.kind, self.type, self.memory or None, self.generation or None, self.owner, self.server
+        )

@@ -1,0 +1,222 @@
+"""The keys of jointflow.yaml."""
+
+from __future__ import annotations
+
+import re
+import zoneinfo
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import tzlocal
+from cronsim import CronSim, CronSimError
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+
+from jointflow.reading.nodes import is_null
+from jointflow.reading.suggest import closest, quoted
+from jointflow.secret import Secret
+from jointflow.site import fields
+from jointflow.site.checking import Section, checker_of
+from jointflow.site.fields import Bytes, CodeId, FilePath, Flag, Parsed, Seconds, SecretText, Text, one_of
+from jointflow.site.model import ExecutorSettings, Reference, Schedule, StoreSettings
+from jointflow.site.paths import is_address, place
+from jointflow.site.sections import Environment, ProgramSection, SelectorSection
+
+_CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_UNITS = ("gpu_seconds", "gpu_minutes", "gpu_hours", "seconds", "minutes", "hours")
+
+
+def machine_timezone() -> str:
+    try:
+        return tzlocal.get_localzone_name() or "UTC"
+    except (LookupError, ValueError, OSError):  # its settings contradict each other
+        return "UTC"
+
+
+def _without_password(node: Any) -> str:
+    address = fields.text(node)
+    if re.match(r"[^/]*//[^?#]*:[^?#]*@", address):
+        raise ValueError("must hold no password; use access_key_id and secret_access_key")
+    if Secret(address).has_references:
+        raise ValueError("must be written out: only the keys may come from a variable or a block")
+    return address
+
+
+def _store_url(node: Any, info: ValidationInfo) -> str:
+    url = _without_password(node)
+    if not is_address(url):
+        return str(fields.file_path(node, info))
+    if not re.fullmatch(r"(?i:s3)://[\w.-]+(/[^?]*)?", url):
+        raise ValueError("must be s3://BUCKET/PREFIX or a folder; a server's address goes in endpoint_url")
+    return "s3" + url[2:].rstrip("/")
+
+
+def _endpoint(node: Any) -> str:
+    if not re.fullmatch(r"https?://[^\s/?]+[^\s?]*", endpoint := _without_password(node)):
+        raise ValueError("must be an address such as https://obs.example")
+    return endpoint
+
+
+def _cron(node: Any) -> str | None:
+    if is_null(node) or fields.verbatim(node).lower() in ("", "off", "false", "no", "none", "never"):
+        return None
+    line = " ".join(fields.text(node).split())
+    line = _CRON_NAMES.get(line.lower(), line)
+    if clock := re.fullmatch(r"([01]?\d|2[0-3])[:：]([0-5]\d)", line):
+        return f"{int(clock[2])} {int(clock[1])} * * *"
+    fault = "it needs five fields"
+    try:
+        # Cron libraries disagree on whether a sixth field comes first or last.
+        if len(line.split()) == 5 and line.isascii():
+            next(CronSim(line, datetime(2024, 1, 1)))
+            return line
+    except (CronSimError, ValueError, StopIteration) as error:
+        fault = str(error).lower() or "it never comes round"
+    raise ValueError(
+        f"{quoted(line)} is not a cron line: {fault}. '0 22 * * *' or 22:00 is each night at ten"
+    )
+
+
+def _timezone(node: Any) -> str | None:
+    if is_null(node):
+        return None
+    name = fields.text(node)
+    try:
+        return zoneinfo.ZoneInfo(name).key
+    except (LookupError, ValueError, OSError):
+        near = closest(name, sorted(zoneinfo.available_timezones()))
+    if near and near.lower() == name.lower():
+        return near
+    guess = f". Did you mean {near}?" if near else ""
+    raise ValueError(f"{quoted(name)} is not a time zone such as Asia/Shanghai or America/Chicago{guess}")
+
+
+def _notify_address(node: Any) -> Secret:
+    address = Secret(fields.text(node))
+    if not address.has_references and "://" not in address.template:
+        raise ValueError("must be an Apprise address, such as json://hooks.example/lab or mailto://…")
+    return address
+
+
+def _target(node: Any, info: ValidationInfo) -> str:
+    return place(fields.text(node), checker_of(info).folder)
+
+
+class StoreSection(Section):
+    shorthand: ClassVar[str | None] = "url"
+    spellings: ClassVar[Mapping[str, str]] = {"path": "url", "endpoint": "endpoint_url"}
+
+    url: Annotated[str, Parsed(_store_url, type="string")] = Field(
+        description="s3://BUCKET/PREFIX, or a folder."
+    )
+    endpoint_url: Annotated[str, Parsed(_endpoint, type="string")] | None = Field(
+        None, description="Default: AWS."
+    )
+    region: Text | None = None
+    profile: Text | None = Field(None, description="A profile of ~/.aws/config.")
+    addressing_style: Annotated[Literal["auto", "path", "virtual"], one_of("auto", "path", "virtual")] = (
+        "auto"
+    )
+    ca_bundle: FilePath | None = None
+    access_key_id: SecretText | None = None
+    secret_access_key: SecretText | None = None
+    content_md5: Flag = Field(False, description="Send Content-MD5 with each upload.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.access_key_id is None) != (self.secret_access_key is None):
+            raise ValueError("must have both access_key_id and secret_access_key, or neither")
+        if self.endpoint_url and not is_address(self.url):
+            raise ValueError("must have a url such as s3://BUCKET/PREFIX to go with its endpoint_url")
+        return self
+
+    def settings(self) -> StoreSettings:
+        return StoreSettings(**dict(self))
+
+
+class ExecutorSection(Section):
+    shorthand: ClassVar[str | None] = "kind"
+    _setting_names: ClassVar[Mapping[str, str]] = {"grace": "grace_s", "cache_size": "cache_bytes"}
+
+    kind: Annotated[str, one_of("local")] | None = None
+    max_parallel: Annotated[int, fields.whole(1, 100_000)] | None = Field(
+        None, description="Most tasks at once."
+    )
+    grace: Seconds | None = Field(None, description="From SIGTERM to SIGKILL. Default: 20s.")
+    cache_size: Bytes | None = Field(None, description="Of a server's dataset cache. Default: 100GB.")
+
+    def over(self, base: ExecutorSettings) -> ExecutorSettings:
+        given = {self._setting_names.get(key, key): getattr(self, key) for key in self.model_fields_set}
+        return replace(base, **given)
+
+
+class ClusterSection(Section):
+    select: SelectorSection | None = Field(None, description="Its part of the inventory. Default: all of it.")
+    executor: ExecutorSection | None = Field(None, description="What differs from the site's executor.")
+    store: StoreSection | None = Field(None, description="In place of the site's store.")
+
+
+class QueueSection(Section):
+    shorthand: ClassVar[str | None] = "policy"
+
+    policy: Annotated[Literal["fifo", "learned", "makespan"], one_of("fifo", "learned", "makespan")] = (
+        "learned"
+    )
+
+
+_Cron = Annotated[str | None, Parsed(_cron, type=["string", "boolean"])]
+
+
+class ScheduleSection(Section):
+    blank_counts: ClassVar[bool] = True
+    spellings: ClassVar[Mapping[str, str]] = {"analyze": "analyse"}
+
+    train: _Cron = Field(Schedule.train, description="A cron line, a time such as 22:00, or off.")
+    analyse: _Cron = Field(Schedule.analyse, description="A cron line, a time such as 07:00, or off.")
+    timezone: Annotated[str | None, Parsed(_timezone, type="string")] = Field(
+        None, description="Such as Asia/Shanghai. Default: this machine's."
+    )
+
+    def settings(self) -> Schedule:
+        return Schedule(self.train, self.analyse, self.timezone or machine_timezone())
+
+
+class ReferenceSection(Section):
+    shorthand: ClassVar[str | None] = "file"
+
+    file: FilePath
+    column: Text | None = None
+    unit: Annotated[str, one_of(*_UNITS)] | None = None
+
+    def settings(self) -> Reference:
+        return Reference(self.file, self.column, self.unit)
+
+
+_Address = Annotated[Secret, Parsed(_notify_address, type="string")]
+
+
+class SiteFile(Environment):
+    """A jointflow site: where its files are, and how its tasks are stored, run and reported."""
+
+    whole_file: ClassVar[bool] = True
+
+    version: fields.Version = 1
+    tasks: FilePath | None = Field(None, description="The task file.")
+    inventory: FilePath | None = Field(
+        None, description="The servers and their cards. Default: this machine."
+    )
+    reference: ReferenceSection | None = Field(None, description="The trace that reports compare with.")
+    path_map: dict[Text, Annotated[str, Parsed(_target, type="string")]] = Field(
+        {}, description="Where the task file's locations are on this machine. The longest prefix wins."
+    )
+    store: StoreSection | None = Field(None, description="Default: an embedded S3 server.")
+    executor: ExecutorSection | None = None
+    clusters: dict[Text, ClusterSection] = Field({}, description="Settings by the task file's cluster ids.")
+    code: dict[CodeId, ProgramSection] = Field({}, description="What to run, by son_code_id.")
+    queue: QueueSection | None = None
+    schedule: ScheduleSection | None = None
+    notify: Annotated[
+        list[_Address], BeforeValidator(fields.several, json_schema_input_type=list[str] | str)
+    ] = Field([], description="Apprise addresses for the morning report.")
+    substitute_cards: Flag = Field(True, description="Let GPUs serve where no NPU exists, and the reverse.")

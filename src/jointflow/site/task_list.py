@@ -1,0 +1,246 @@
+"""A task file as tasks and locations: sweeps expanded, names made and `after` settled."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
+from pathlib import PurePosixPath
+from typing import Any
+
+from jointflow.hardware import Selector
+from jointflow.reading.nodes import Node, Pairs, Scalar
+from jointflow.reading.suggest import name_key, quoted
+from jointflow.site.checking import Checker
+from jointflow.site.model import Location, Task
+from jointflow.site.naming import MAX_NAME_BYTES, TaskIndex, fill_template, template_fields
+from jointflow.site.paths import PathMap
+from jointflow.site.task_file import (
+    MAX_SWEEP_POINTS,
+    MAX_SWEPT_PARAMS,
+    Choice,
+    LocationEntry,
+    TaskEntry,
+    TaskFile,
+)
+
+MAX_TASKS = 10_000
+MAX_LINKS = 200_000  # pairs of a task and one that it comes after
+
+_SUGGESTING_AMONG = 2000
+_MOST_CYCLES = 5
+_ODD_CHARACTERS = re.compile(r"[^\w.-]+")
+
+
+@dataclass
+class TaskList:
+    tasks: list[Task] = field(default_factory=list)
+    locations: list[Location] = field(default_factory=list)
+    clusters: list[str] = field(default_factory=list)
+
+
+def read_task_list(root: Node, path_map: PathMap, checker: Checker) -> TaskList:
+    """The sound entries. The faults of the others go to `checker`."""
+    file, _ = checker.salvage(TaskFile, root)
+    if file is None:
+        return TaskList()
+    locations = [
+        location
+        for cluster, nodes in file.cluster_mapping.items()
+        for node in nodes
+        if (location := _location(cluster, node, path_map, checker))
+    ]
+    for cluster in file.cluster_mapping:
+        if re.fullmatch(r"\d\.\d+[eE]\+?\d+", cluster):
+            hint = "Copy the whole id again, and put it in quotes."
+            checker.warn(f"The cluster id {cluster} looks rounded by a spreadsheet.", root.line, hint)
+    if not file.tasks_config:
+        checker.fault("tasks_config lists no task.", root.line)
+    return TaskList(_tasks(file.tasks_config, checker), locations, list(file.cluster_mapping))
+
+
+def _location(cluster: str, node: Any, path_map: PathMap, checker: Checker) -> Location | None:
+    if (entry := checker.check(LocationEntry, node)) is None:
+        return None
+    try:
+        address = path_map.apply(entry.file_location, checker.folder)
+    except ValueError as error:
+        checker.fault(f"file_location {error}.", node.line)
+        return None
+    return Location(cluster, entry.son_code_id, entry.file_location, address, node.line)
+
+
+def _tasks(nodes: list[Any], checker: Checker) -> list[Task]:
+    if (count := sum(map(_points, nodes))) > MAX_TASKS:
+        checker.fault(f"Has {count:,} tasks with its sweeps, over the limit of {MAX_TASKS:,} a batch.", None)
+        return []
+    groups: list[list[Task]] = []  # the tasks of each sound entry
+    lines: dict[str, int | None] = {}
+    faulty: list[str] = []
+    for node in nodes:
+        prefix = _child(node, "prefix")
+        subject = quoted(prefix).strip("'") if isinstance(prefix, Scalar) else ""
+        entry = checker.check(TaskEntry, node, subject)
+        try:
+            group = _expand(entry, node.line) if entry else []
+            _claim_names(group, lines)
+        except ValueError as error:
+            checker.fault(f"{subject}: {error}", node.line)
+            group = []
+        if group:
+            groups.append(group)
+        elif subject:
+            faulty.append(subject)
+    return _ordered(groups, faulty, checker)
+
+
+def _child(node: Any, name: str) -> Node | None:
+    if not isinstance(node, Pairs):
+        return None
+    return next((value for key, value in node.items() if name_key(key) == name), None)
+
+
+def _points(node: Any) -> int:
+    sweep = _child(node, "sweep")
+    sizes = (
+        [len(items) for items in sweep.values() if isinstance(items, list)]
+        if isinstance(sweep, Pairs)
+        else []
+    )
+    points = math.prod(sizes[: MAX_SWEPT_PARAMS + 1])
+    return points if 0 < points <= MAX_SWEEP_POINTS else 1  # a larger sweep gets a message of its own
+
+
+def _expand(entry: TaskEntry, line: int) -> list[Task]:
+    values = _template_values(entry)
+    unswept = {name: f"{{{name}}}" for name in entry.sweep}
+    resource = entry.resource
+    task = Task(
+        name=fill_template(entry.task_name_template, values | unswept),
+        prefix=entry.prefix,
+        dataset_name=entry.dataset_name.replace("\\", "/").rstrip("/") or entry.dataset_name,
+        son_code_id=entry.son_code_id,
+        cards=resource.NPU or resource.GPU if resource else 0,
+        card_kind=None if not resource else "NPU" if resource.NPU else "GPU" if resource.GPU else None,
+        cores=resource.CPU if resource else None,
+        memory_gb=resource.MEMORY if resource else None,
+        requires=entry.requires.selector() if entry.requires else Selector(),
+        program=entry.program(),
+        priority=entry.priority,
+        user=entry.user,
+        retries=entry.retries,
+        timeout_s=entry.timeout,
+        stall_s=entry.stall_timeout,
+        after=entry.after,
+        line=line,
+    )
+    if not entry.sweep:
+        return [task]
+    points = (dict(zip(entry.sweep, choices, strict=True)) for choices in product(*entry.sweep.values()))
+    return [_at_point(task, entry.task_name_template, values, point) for point in points]
+
+
+def _at_point(task: Task, template: str, values: dict[str, str], point: dict[str, Choice]) -> Task:
+    """`AA` becomes `AA-lr=0.01`; the name gets the same ending, less what its template already says."""
+    endings = {name: f"-{_ODD_CHARACTERS.sub('_', name)}={choice.label}" for name, choice in point.items()}
+    said = template_fields(template)
+    unsaid = "".join(ending for name, ending in endings.items() if name not in said)
+    params = {name: choice.value for name, choice in point.items()}
+    return replace(
+        task,
+        name=fill_template(
+            template + unsaid, values | {name: choice.label for name, choice in point.items()}
+        ),
+        prefix=task.prefix + "".join(endings.values()),
+        program=replace(task.program, params={**task.program.params, **params}),
+        sweep=task.name,
+        sweep_prefix=task.prefix,
+        sweep_point=params,
+    )
+
+
+def _template_values(entry: TaskEntry) -> dict[str, str]:
+    own = {
+        "prefix": entry.prefix,
+        "dataset_name": entry.dataset_name,
+        "dataset": PurePosixPath(entry.dataset_name.replace("\\", "/")).name.partition(".")[0],
+        "son_code_id": entry.son_code_id,
+        "user": entry.user,
+        "recipe": entry.recipe,
+    }
+    wanted = template_fields(entry.task_name_template)
+    params = {name: value for name, value in entry.params.items() if name in wanted and own.get(name) is None}
+    return {
+        name: str(value)[: MAX_NAME_BYTES + 1] for name, value in (own | params).items() if value is not None
+    }
+
+
+def _claim_names(group: list[Task], lines: dict[str, int | None]) -> None:
+    for task in group:
+        if (key := task.name.casefold()) in lines:
+            raise ValueError(
+                f"The name {quoted(task.name)} is also that of the task on line {lines[key]}. Change a prefix."
+            )
+        lines[key] = task.line
+
+
+def _ordered(groups: list[list[Task]], faulty: list[str], checker: Checker) -> list[Task]:
+    """Turn each `after` into whole names. The points of a sweep share theirs, so cycles are among entries."""
+    index = TaskIndex(task for group in groups for task in group)
+    group_of = {task.name: number for number, group in enumerate(groups) for task in group}
+    earlier: dict[int, tuple[str, ...]] = {}
+    links = 0
+    for number, group in enumerate(groups):
+        earlier[number] = _resolve(
+            group[0], index, faulty, checker, suggest=len(group_of) <= _SUGGESTING_AMONG
+        )
+        links += len(earlier[number]) * len(group)
+        if links > MAX_LINKS:
+            checker.fault(f"after is over the limit of {MAX_LINKS:,} links between tasks.", group[0].line)
+            return []
+    graph = {number: {group_of[name] for name in names} for number, names in earlier.items()}
+    for _ in range(_MOST_CYCLES):
+        if not (cycle := _cycle(graph)):
+            break
+        tasks = [groups[number][0] for number in cycle]
+        path = " after ".join(task.sweep_prefix or task.prefix for task in tasks[:20])
+        more = " after …" * (len(tasks) > 20)
+        checker.fault(
+            f"after goes round in a cycle: {path}{more}.", tasks[0].line, "Remove one of these links."
+        )
+        for number in cycle:
+            graph.pop(number, None)
+    return [
+        replace(task, after=earlier[number]) if task.after else task
+        for number in graph
+        for task in groups[number]
+    ]
+
+
+def _resolve(
+    task: Task, index: TaskIndex, faulty: list[str], checker: Checker, suggest: bool
+) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for written in dict.fromkeys(task.after):
+        for word in [written] if index.find(written) else re.split(r" *[,，、] *", written):
+            found = index.find(word)
+            names.update((other.name, None) for other in found)
+            if not found and not any(word.startswith(prefix) for prefix in faulty[:100]):
+                hint = (
+                    checker.suggest(word, index.words()) if suggest and len(checker.problems) < 10 else None
+                )
+                subject = task.sweep_prefix or task.prefix
+                checker.fault(
+                    f"{subject}: after names {quoted(word)}, and no task is called that.", task.line, hint
+                )
+    return tuple(names)
+
+
+def _cycle(graph: dict[int, set[int]]) -> list[int]:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
