@@ -1,0 +1,1 @@
+"""From the locations in a task file to datasets in the store."""

@@ -1,0 +1,152 @@
+"""The home's own S3 server: Garage, on loopback, with random keys."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from jointflow.atomic import write_text
+from jointflow.embedded.ports import free_port, is_free
+from jointflow.errors import JointflowError, StoreError
+from jointflow.home import Home
+from jointflow.store.address import EMBEDDED_URL, StoreAddress
+from jointflow.store.base import decode_document, encode_document
+from jointflow.store.disk import writing_to
+
+PACKAGE = "garage==2.2.0"
+REGION = "garage"
+HOST = "127.0.0.1"
+
+_BUCKET = EMBEDDED_URL.removeprefix("s3://")
+_CONFIG = """\
+metadata_dir = {meta}
+data_dir = {data}
+db_engine = "sqlite"
+metadata_fsync = true
+replication_factor = 1
+compression_level = "none"
+block_size = "4MiB"
+block_ram_buffer_max = "64MiB"
+rpc_bind_addr = "{host}:{rpc_port}"
+rpc_public_addr = "{host}:{rpc_port}"
+rpc_secret = "{rpc_secret}"
+
+[s3_api]
+s3_region = "{region}"
+api_bind_addr = "{host}:{s3_port}"
+"""
+
+
+class GarageUnavailable(JointflowError):
+    """Garage can't be installed or run on this machine."""
+
+
+def prepare(home: Home) -> list[str]:
+    """Install Garage if need be, write its configuration, and return the command that runs it."""
+    command, folder = _command(home), home.folder("garage")
+    with writing_to(folder):
+        folder.chmod(0o700)
+        state = _state(home) if _state_file(home).exists() else _new_keys()
+        ports = [state.get("s3_port"), state.get("rpc_port")]
+        # A Garage of this home that is still running keeps its ports: two must never share the data.
+        if not all(port and is_free(port) for port in ports) and not (all(ports) and _ask(home, "status")):
+            for name, other in (("s3_port", "rpc_port"), ("rpc_port", "s3_port")):
+                while not (state.get(name) and state[name] != state.get(other) and is_free(state[name])):
+                    state[name] = free_port()
+        state["endpoint_url"] = f"http://{HOST}:{state['s3_port']}"
+        write_text(_state_file(home), encode_document(**state).decode(), mode=0o600)
+        paths = {name: json.dumps(str(folder / name), ensure_ascii=False) for name in ("meta", "data")}
+        write_text(folder / "garage.toml", _CONFIG.format(host=HOST, region=REGION, **paths, **state), 0o600)
+    return ["env", "RUST_LOG=warn", *command, "server"]  # by default it logs every request
+
+
+def provision(home: Home) -> bool:
+    """Give a starting server its layout, key and bucket. False until it is ready for use."""
+    state = _state(home)
+    done = home.folder("garage") / "meta" / "provisioned"
+    if not _is_listening(state["s3_port"]) or not _is_listening(state["rpc_port"]):
+        return False
+    if done.exists():
+        return True
+    node = _ask(home, "node", "id", "--quiet")
+    if node is None:
+        return False
+    key = state["access_key_id"]
+    # A step that an earlier call took fails harmlessly; the last one needs all the others.
+    _ask(home, "layout", "assign", "--zone", "home", "--capacity", "1T", node.partition("@")[0].strip())
+    _ask(home, "layout", "apply", "--version", "1")
+    _ask(
+        home,
+        "json-api",
+        "ImportKey",
+        "-",
+        stdin={"accessKeyId": key, "secretAccessKey": state["secret_access_key"]},
+    )
+    _ask(home, "bucket", "create", _BUCKET)
+    if _ask(home, "bucket", "allow", "--read", "--write", "--owner", _BUCKET, "--key", key) is None:
+        return False
+    with writing_to(done):
+        done.touch()
+    return True
+
+
+def address(home: Home) -> StoreAddress:
+    return StoreAddress(
+        EMBEDDED_URL,
+        endpoint_url=_state(home)["endpoint_url"],
+        region=REGION,
+        addressing_style="path",
+        credentials_file=str(_state_file(home)),
+    )
+
+
+def _command(home: Home) -> list[str]:
+    from jointflow.embedded.conda import NotInstalled, installed
+
+    try:
+        program = installed(PACKAGE) / "garage"
+    except NotInstalled as error:
+        raise GarageUnavailable(str(error)) from error
+    return [str(program), "--config", str(home.root / "garage" / "garage.toml")]
+
+
+def _ask(home: Home, *arguments: str, stdin: dict[str, str] | None = None) -> str | None:
+    """What a `garage` command prints, or None if it fails. Secrets go by `stdin`: `ps` shows arguments."""
+    try:
+        ran = subprocess.run(
+            [*_command(home), *arguments], input=json.dumps(stdin), capture_output=True, text=True, timeout=10
+        )
+    except subprocess.TimeoutExpired:
+        return None
+    except OSError as error:
+        raise GarageUnavailable(f"Can't run {error.filename}: {error.strerror}.") from error
+    return ran.stdout or "\n" if ran.returncode == 0 else None
+
+
+def _new_keys() -> dict[str, Any]:
+    return {
+        "access_key_id": f"GK{secrets.token_hex(12)}",
+        "secret_access_key": secrets.token_hex(32),
+        "rpc_secret": secrets.token_hex(32),
+    }
+
+
+def _state(home: Home) -> dict[str, Any]:
+    try:
+        return decode_document(_state_file(home).read_bytes(), _state_file(home))
+    except FileNotFoundError:
+        raise StoreError(f"The store of {home.root} has never been started. Run `jointflow up`.") from None
+
+
+def _state_file(home: Home) -> Path:
+    return home.root / "garage" / "keys.json"
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((HOST, port)) == 0

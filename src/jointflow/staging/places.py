@@ -1,0 +1,184 @@
+"""Looking for a dataset in one `file_location`."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote, urlsplit
+
+from jointflow.errors import JointflowError
+from jointflow.home import Home
+from jointflow.staging.sources import BucketSource, LocalSource, ReadableSource, WebSource, public
+from jointflow.store.address import StoreAddress
+
+if TYPE_CHECKING:
+    from jointflow.store.s3 import S3Store
+
+WINDOWS_ROOT = re.compile(r"[A-Za-z]:(?=[\\/]|$)|(\\\\|//)[^\\/]+[\\/][^\\/]+")
+
+
+class Place(ABC):
+    """Remembers what it finds, so that 500 tasks ask once for each name."""
+
+    def __init__(self, address: str) -> None:
+        self.shown = public(address)
+        self.trouble: str | None = None  # why it can't be seen from here
+        self.refusals: dict[str, str] = {}  # the same, for one name
+        self._found: dict[tuple[str, bool], ReadableSource | None] = {}
+
+    def find(self, name: str, *, itself: bool = False) -> ReadableSource | None:
+        """The dataset of this name in it; or with `itself`, the place, if that is its name."""
+        if (name, itself) not in self._found:
+            self._found[name, itself] = None
+            if self.trouble is None and (not itself or same_name(self.last_name, name)):
+                self._found[name, itself] = self._find(name, itself)
+        return self._found[name, itself]
+
+    @property
+    def last_name(self) -> str:
+        return re.split(r"[\\/]", self.shown.rstrip("\\/"))[-1]
+
+    def names(self) -> dict[str, str]:
+        """The addresses of what it holds, by name, where that is cheap to know."""
+        return {}
+
+    @abstractmethod
+    def _find(self, name: str, itself: bool) -> ReadableSource | None: ...
+
+
+class LocalPlace(Place):
+    def __init__(self, address: str) -> None:
+        super().__init__(address)
+        self._path = Path(address)
+        self.unmapped = False
+        try:
+            if WINDOWS_ROOT.match(address) and not (self._path.is_absolute() and self._path.exists()):
+                self.unmapped, self.trouble = (
+                    True,
+                    f"{address} is a Windows path that is not on this machine.",
+                )
+            elif self._path.is_dir() and next(self._path.iterdir(), None) is None:
+                self.trouble = f"{address} is empty."  # as is a share that is not mounted
+            else:
+                self._path.stat()
+        except FileNotFoundError:
+            self.trouble = f"{address} does not exist."
+        except OSError as error:
+            self.trouble = f"Can't read {address}: {error.strerror}."
+
+    def names(self) -> dict[str, str]:
+        return self._names
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        if self.trouble is None:
+            with suppress(OSError):
+                for depth in ("*", "*/*"):
+                    for path, _ in zip(self._path.glob(depth), range(2000), strict=False):
+                        found.setdefault(path.name, str(path))
+        return found
+
+    def _find(self, name: str, itself: bool) -> ReadableSource | None:
+        if itself:
+            return LocalSource.at(self._path)
+        try:
+            for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+                if (self._path / spelling).exists():
+                    return LocalSource(Path(name).name, str(self._path / spelling))
+        except OSError as error:
+            self.refusals[name] = f"Can't read {error.filename}: {error.strerror}."
+        return None
+
+
+class BucketPlace(Place):
+    def __init__(self, address: str, settings: Callable[[], StoreAddress]) -> None:
+        super().__init__(address)
+        self._settings = settings
+        self._name, _, prefix = address[len("s3://") :].partition("/")
+        self._prefix = prefix.strip("/")
+
+    @cached_property
+    def _bucket(self) -> S3Store:
+        from jointflow.staging.bucket_files import open_bucket
+
+        bucket = open_bucket(replace(self._settings(), url=f"s3://{self._name}"))
+        bucket.call(
+            lambda s3: s3.list_objects_v2(Bucket=self._name, Prefix=self._prefix, MaxKeys=1), quick=True
+        )
+        return bucket
+
+    def names(self) -> dict[str, str]:
+        if self.trouble is None:
+            with suppress(JointflowError):
+                return self._names
+        return {}
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        prefix = f"{self._prefix}/".lstrip("/")
+        page = self._bucket.call(
+            lambda s3: s3.list_objects_v2(Bucket=self._name, Prefix=prefix, Delimiter="/")
+        )
+        keys = [item["Key"] for item in page.get("Contents", ())]
+        keys += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
+        return {key.removeprefix(prefix).rstrip("/"): self._bucket.uri(key) for key in keys}
+
+    def _find(self, name: str, itself: bool) -> ReadableSource | None:
+        from jointflow.staging.bucket_files import BucketFiles
+
+        key = self._prefix if itself else f"{self._prefix}/{name}".lstrip("/")
+        try:
+            entries = BucketFiles(self._bucket, key).find() if key else []
+        except JointflowError as error:
+            if "_bucket" in vars(self):
+                self.refusals[name] = str(error)
+            else:
+                self.trouble = str(error)
+            return None
+        if not entries:
+            return None
+        return BucketSource(Path(name).name, self._bucket.uri(key), self._bucket.address, key, tuple(entries))
+
+
+class WebPlace(Place):
+    def __init__(self, address: str, home: Home) -> None:
+        super().__init__(address)
+        self._url = address
+        self._home = home
+
+    @property
+    def last_name(self) -> str:
+        return unquote(super().last_name)
+
+    def _find(self, name: str, itself: bool) -> ReadableSource | None:
+        from jointflow.staging.web_files import WebFile, WebUnreachable
+
+        if not itself and same_name(self.last_name, name) and not self.shown.endswith("/"):
+            return self.find(name, itself=True)
+        try:
+            parts = urlsplit(self._url)
+            path = parts.path if itself else f"{parts.path.rstrip('/')}/{quote(name)}"
+            url = parts._replace(path=path).geturl()
+            with closing(WebFile(url, self._home.root)) as file:
+                entry = file.find()
+        except ValueError:
+            self.trouble = f"{self.shown} is not a valid address."
+        except WebUnreachable as error:
+            self.trouble = str(error)
+        except JointflowError as error:
+            self.refusals[name] = str(error)
+        else:
+            return WebSource(Path(name).name, public(url), url, entry) if entry else None
+        return None
+
+
+def same_name(one: str, other: str) -> bool:
+    return unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", other)

@@ -1,0 +1,166 @@
+"""Remove what nothing refers to, safely beside a running batch."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from jointflow.errors import StoreError
+from jointflow.home import Home
+from jointflow.store import layout
+from jointflow.store.base import CorruptData, Store, Stored, Unfinished
+from jointflow.store.download import read_manifest
+from jointflow.store.layout import hash_in
+from jointflow.store.origins import read_origin
+from jointflow.store.parallel import in_parallel
+from jointflow.store.records import Records
+from jointflow.store.sweeps import sweeping
+
+MIN_AGE_S = 24 * 3600.0
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str  # "dataset", "snapshot", "outputs", "abandoned upload" or "loose objects"
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Garbage:
+    items: tuple[Item, ...]
+    deleted: bool
+
+    @property
+    def bytes(self) -> int:
+        return sum(item.bytes for item in self.items)
+
+
+def collect(
+    store: Store,
+    home: Home,
+    keep_digests: Collection[str],
+    keep_prefixes: Collection[str],
+    *,
+    delete: bool,
+    min_age_s: float = MIN_AGE_S,
+    own_batches: Collection[str] | None = None,
+) -> Garbage:
+    """Find, and with `delete` remove, what is not kept and was not written or staged in the last `min_age_s`.
+
+    What another home has staged under a location's name is spared. So are the runs of batches that are not
+    among `own_batches`; and as their datasets and checkpoints are unknown here, only datasets that this home
+    staged are then removed.
+    """
+    store.check()
+
+    def survey(now: float) -> _Survey:
+        found = _Survey(store, Records(home), now - min_age_s)
+        found.runs(keep_prefixes, own_batches)
+        found.data(keep_digests)
+        return found
+
+    if not delete:
+        return Garbage(tuple(survey(time.time()).items), deleted=False)
+    with sweeping(store) as sweep:
+        found = survey(sweep.began)
+
+        def remove(key: str) -> None:
+            sweep.check()
+            store.delete(key)
+
+        for keys in found.rounds:
+            in_parallel(remove, keys)
+        in_parallel(store.abort, found.uploads)
+    Records(home).forget(store.address.url, {hash_in(key) for keys in found.rounds for key in keys})
+    return Garbage(tuple(found.items), deleted=True)
+
+
+class _Survey:
+    def __init__(self, store: Store, records: Records, cutoff: float) -> None:
+        self._store = store
+        self._records = records
+        self._cutoff = cutoff
+        self._shared = False
+        self.items: list[Item] = []
+        self.uploads: list[Unfinished] = []
+        # What names a thing goes before the thing, so that a gc that dies leaves nothing half visible.
+        self.rounds: tuple[list[str], list[str], list[str]] = ([], [], [])
+
+    def runs(self, keep_prefixes: Collection[str], own_batches: Collection[str] | None) -> None:
+        kept = {prefix.rstrip("/") for prefix in keep_prefixes}
+        attempts: dict[str, list[Stored]] = {}
+        for stored in self._store.scan(layout.RUNS):
+            attempts.setdefault("/".join(stored.key.split("/")[:3]), []).append(stored)
+        for prefix, objects in sorted(attempts.items()):
+            batch = prefix.split("/")[1]
+            if own_batches is not None and batch not in own_batches:
+                self._shared = True
+            elif prefix not in kept and layout.RUNS + batch not in kept and self._old(objects):
+                self.items.append(Item("outputs", f"{prefix}/", sum(stored.size for stored in objects)))
+                for stored in objects:
+                    self.rounds[0 if stored.key.endswith("manifest.json") else 2].append(stored.key)
+        for prefix in (layout.RUNS, layout.DATA):
+            for upload in self._store.unfinished(prefix):
+                if self._old([upload]):
+                    self.uploads.append(upload)
+                    self.items.append(Item("abandoned upload", upload.key, upload.size))
+
+    def data(self, keep_digests: Collection[str]) -> None:
+        manifests = {hash_in(stored.key): stored for stored in self._store.scan(layout.MANIFESTS)}
+        kept = self._roots(keep_digests, manifests.values())
+        wanted = set().union(*in_parallel(self._objects_to_keep, sorted(kept & manifests.keys())))
+        loose = {
+            hash_in(stored.key): stored
+            for stored in self._store.scan(layout.OBJECTS)
+            if hash_in(stored.key) not in wanted and self._old([stored])
+        }
+        self.rounds[2].extend(stored.key for stored in loose.values())
+        self.rounds[2].extend(
+            key
+            for key in self._store.list(layout.DAMAGED)
+            if hash_in(key) not in wanted and hash_in(key) not in kept
+        )
+        for digest in sorted(manifests.keys() - kept):
+            self.rounds[1].append(manifests[digest].key)
+            try:
+                manifest = read_manifest(self._store, digest)
+            except CorruptData:
+                self.items.append(Item("dataset", digest[:12], manifests[digest].size))
+                continue
+            size = sum(stored.size for blob in manifest.blobs() if (stored := loose.pop(blob.sha256, None)))
+            kind = "dataset" if manifest.name else "snapshot"
+            self.items.append(
+                Item(kind, f"{manifest.name} {digest[:12]}".strip(), size + manifests[digest].size)
+            )
+        if loose:
+            size = sum(stored.size for stored in loose.values())
+            self.items.append(Item("loose objects", f"{len(loose):,} from interrupted stagings", size))
+
+    def _roots(self, keep_digests: Collection[str], manifests: Collection[Stored]) -> set[str]:
+        pins = list(self._store.scan(layout.PINS))
+        kept = {*keep_digests, *(hash_in(each.key) for each in (*pins, *manifests) if not self._old([each]))}
+        if self._shared:
+            ours = self._records.digests(self._store.address.url).known
+            kept |= {hash_in(stored.key) for stored in manifests} - ours.keys()
+        keys, home_id = self._store.list(layout.ORIGINS), self._records.home_id()
+        origins = in_parallel(lambda key: read_origin(self._store, key), keys)
+        kept |= {origin.digest for origin in origins if origin and origin.home_id != home_id}
+        self.rounds[0].extend(
+            key for key, origin in zip(keys, origins, strict=True) if origin and origin.digest not in kept
+        )
+        self.rounds[1].extend(stored.key for stored in pins if hash_in(stored.key) not in kept)
+        return kept
+
+    def _objects_to_keep(self, digest: str) -> set[str]:
+        try:
+            return {blob.sha256 for blob in read_manifest(self._store, digest).blobs()}
+        except CorruptData as error:
+            raise StoreError(
+                f"gc removed nothing, since it can't tell which objects are in use: {error} "
+                "Run `jointflow stage` to mend it, or delete that manifest."
+            ) from None
+
+    def _old(self, things: Iterable[Stored | Unfinished]) -> bool:
+        return all(thing.modified < self._cutoff for thing in things)

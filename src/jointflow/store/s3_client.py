@@ -1,0 +1,127 @@
+"""boto3, set up to suit any S3 service, with retries that cover a response's body too."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+import boto3.session
+import botocore.session
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from urllib3.exceptions import HTTPError
+
+from jointflow.errors import StoreError
+from jointflow.store.address import StoreAddress
+from jointflow.store.base import WORKERS, StoreUnreachable, decode_document
+from jointflow.store.s3_errors import NO_CONNECTION, explain, is_missing
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+Result = TypeVar("Result")
+
+MOST_TRIES = 10
+PATIENCE_S = 6.0  # no new try begins after this long, unless the store is there and a transfer broke
+
+
+class Connection:
+    def __init__(self, address: StoreAddress, *, anonymous_if_need_be: bool = False) -> None:
+        self._address = address
+        self._anonymous_if_need_be = anonymous_if_need_be
+        self._lock = threading.Lock()
+        self._keys: dict[str, Any] = {}
+        self._session: boto3.session.Session | None = None
+        self._clients: dict[bool, S3Client] = {}
+
+    def call(self, request: Callable[[S3Client], Result], *, quick: bool = False) -> Result:
+        """Make a request, again if that may help. `quick` gives up soon on a server that stays silent."""
+        started, tries = time.monotonic(), 0
+        while True:
+            tries += 1
+            client = self._client(quick)
+            try:
+                return request(client)
+            except (BotoCoreError, ClientError, HTTPError) as error:
+                failure = explain(error, self._address, client.meta.endpoint_url)
+                absent = isinstance(error, NO_CONNECTION)
+            pause = min(0.05 * 2**tries, 1.5) * random.uniform(0.5, 1)
+            late = time.monotonic() - started + pause > PATIENCE_S and (quick or absent or tries >= 4)
+            if not isinstance(failure, StoreUnreachable) or tries >= MOST_TRIES or late:
+                raise failure from None  # botocore's own text may quote a signed request
+            time.sleep(pause)
+            if absent:
+                self._follow_a_move()
+
+    def call_unless_missing(self, request: Callable[[S3Client], Result]) -> Result | None:
+        def tolerant(client: S3Client) -> Result | None:
+            try:
+                return request(client)
+            except ClientError as error:
+                if is_missing(error):
+                    return None
+                raise
+
+        return self.call(tolerant)
+
+    def _client(self, quick: bool) -> S3Client:
+        with self._lock:
+            if quick not in self._clients:
+                try:
+                    self._clients[quick] = self._new_client(quick)
+                except (BotoCoreError, ClientError, ValueError) as error:
+                    raise explain(error, self._address, self._address.endpoint_url or "AWS") from None
+            return self._clients[quick]
+
+    def _follow_a_move(self) -> None:
+        """The embedded store takes a new port if its own is taken, and notes it beside its keys."""
+        with self._lock:
+            if self._read_keys() != self._keys:
+                self._session = None
+                self._clients.clear()
+
+    def _new_client(self, quick: bool) -> S3Client:
+        address = self._address
+        if self._session is None:
+            self._keys = self._read_keys()
+            # With keys of our own, a stale AWS_PROFILE in the user's shell is none of our business.
+            ignored = {"profile": (None, None, None, None)} if self._keys else None
+            self._session = boto3.session.Session(
+                aws_access_key_id=self._keys.get("access_key_id"),
+                aws_secret_access_key=self._keys.get("secret_access_key"),
+                profile_name=address.profile,
+                botocore_session=botocore.session.Session(session_vars=ignored),
+            )
+        endpoint = self._keys.get("endpoint_url", address.endpoint_url)
+        anonymous = self._anonymous_if_need_be and self._session.get_credentials() is None
+        s3: Any = {"addressing_style": address.addressing_style, "payload_signing_enabled": False}
+        config = Config(
+            signature_version=UNSIGNED if anonymous else "s3v4",
+            s3=s3,
+            # OBS, OSS and Ceph refuse the checksum trailers that boto3 would otherwise send.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            retries={"mode": "standard", "total_max_attempts": 1},
+            connect_timeout=4,
+            read_timeout=4.5 if quick else 30,
+            max_pool_connections=4 * WORKERS,
+            proxies={} if urlsplit(endpoint or "").hostname in ("127.0.0.1", "localhost", "::1") else None,
+        )
+        return self._session.client(
+            "s3", endpoint_url=endpoint, region_name=address.region, verify=address.ca_bundle, config=config
+        )
+
+    def _read_keys(self) -> dict[str, Any]:
+        file = self._address.credentials_file
+        if file is None:
+            return {}
+        try:
+            return decode_document(Path(file).read_bytes(), file)
+        except OSError as error:
+            raise StoreError(f"Can't read the store's keys from {file}: {error.strerror}.") from None

@@ -1,0 +1,93 @@
+"""What an S3 service's failures mean, and what to do about each."""
+
+from __future__ import annotations
+
+import re
+
+from botocore import exceptions as boto
+from urllib3.exceptions import HTTPError
+
+from jointflow.errors import StoreError
+from jointflow.store.address import StoreAddress
+from jointflow.store.base import StoreUnreachable
+
+NO_CONNECTION = (boto.EndpointConnectionError, boto.ConnectTimeoutError, boto.ProxyConnectionError)
+
+_FULL = re.compile(r"StorageFull|quota|No space left|InsufficientStorage", re.IGNORECASE)
+_WRONG_KEY = re.compile(
+    r"InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|ExpiredToken|No such key: |Invalid signature"
+)
+_WRONG_REGION = ("AuthorizationHeaderMalformed", "PermanentRedirect", "InvalidRegion")
+_PASSING = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "InternalError")
+
+
+def explain(error: Exception, address: StoreAddress, endpoint: str) -> StoreError:
+    store = f"{address.url} at {re.sub(r'//[^/]*@', '//', endpoint)}"
+    if isinstance(error, boto.ClientError):
+        return _refusal(error, address, store)
+    if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
+        return StoreError(
+            f"There are no keys for the store {store}. Export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+            "or set `profile`, or `access_key_id` and `secret_access_key`, under `store`."
+        )
+    if isinstance(error, boto.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        why = re.search(r"verify failed: ([^(]+)", str(error))
+        cause = f" ({why[1].strip(' .')})" if why else ""
+        return StoreError(
+            f"The certificate of the store {store} is not trusted{cause}. "
+            "If your site signs its own, set `ca_bundle` under `store`."
+        )
+    if isinstance(error, boto.SSLError) and re.search("WRONG_VERSION_NUMBER|RECORD_LAYER", str(error)):
+        return StoreError(f"The store {store} does not speak TLS. Should `endpoint_url` start with http://?")
+    if isinstance(error, boto.ConnectionError | boto.HTTPClientError | boto.IncompleteReadError | HTTPError):
+        return StoreUnreachable(
+            f"Can't reach the store {store}: {_network_cause(error)}. "
+            "Check that it is running, and `endpoint_url` under `store`."
+        )
+    return StoreError(f"Can't use the store {store}: {error}")
+
+
+def is_missing(error: boto.ClientError) -> bool:
+    """Whether it says that there is no such object, upload or range."""
+    return error.response.get("Error", {}).get("Code") in ("NoSuchKey", "NoSuchUpload", "InvalidRange", "404")
+
+
+def _refusal(error: boto.ClientError, address: StoreAddress, store: str) -> StoreError:
+    details = error.response.get("Error", {})
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    code, message = details.get("Code", ""), details.get("Message", "")
+    said = f"{code}: {message}".strip(" :.")[:300]
+    if status == 507 or _FULL.search(said):
+        return StoreError(f"The store {store} is full ({said}). Free some space, or run `jointflow gc`.")
+    if code == "NoSuchBucket":
+        bucket = address.url.split("/")[2]
+        return StoreError(f"The bucket {bucket} does not exist ({store}). Create it, or correct its name.")
+    if _WRONG_KEY.search(said):  # its text may quote the key
+        return StoreError(
+            f"The store {store} does not accept our key: it, or its secret, is wrong or has expired."
+        )
+    if code in _WRONG_REGION:
+        return StoreError(f"The store {store} is in another region ({said}). Set `region` under `store`.")
+    if code == "RequestTimeTooSkewed":
+        return StoreError(f"The store {store} says that this machine's clock is wrong. Set the clock.")
+    if status in (401, 403):
+        return StoreError(
+            f"The store {store} refused {error.operation_name} ({said}). "
+            "The key must be allowed to list, read and write this bucket."
+        )
+    if status in (408, 429, 500, 502, 503, 504) or code in _PASSING:
+        return StoreUnreachable(f"The store {store} is failing: HTTP {status} ({said}).")
+    return StoreError(f"The store {store} refused {error.operation_name}: HTTP {status} ({said}).")
+
+
+def _network_cause(error: BaseException) -> str:
+    if isinstance(error, boto.ConnectTimeoutError | boto.ReadTimeoutError):
+        return "it does not answer"
+    if isinstance(error, boto.ProxyConnectionError):
+        return "the HTTP proxy in this environment can't be reached"
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError) and cause.strerror:
+            return cause.strerror[0].lower() + cause.strerror[1:]
+        cause = cause.__cause__ or cause.__context__
+    return "the connection broke off"
