@@ -1,0 +1,1 @@
+"""The morning report: what ran, what got slower, and what to change."""

@@ -14,6 +14,8 @@ from jointflow.queue.model import Profile
 if TYPE_CHECKING:
     from jointflow.queue.replay import Job
 
+STAND_IN = "CPU stand-in"  # the card type of such runs, in reports and exported history
+
 ATTEMPTS_IN_BATCHES = attempts.join(tasks, attempts.c.task_id == tasks.c.id).join(
     batches, tasks.c.batch_id == batches.c.id
 )
@@ -47,8 +49,8 @@ def like_runs(ledger: Ledger, limit: int = 20_000) -> list[tuple[Profile, float]
             imported.user,
             imported.gpus,
             sa.null(),
-            imported.card_type,
-            sa.false(),
+            sa.func.nullif(imported.card_type, STAND_IN),
+            imported.card_type == STAND_IN,
         )
         .where(imported.state == State.COMPLETED, imported.duration_s > 0)
         .order_by(IMPORTED_END.desc())

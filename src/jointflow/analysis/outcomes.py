@@ -1,0 +1,153 @@
+"""What ran, failed or is still running, and each score beside the one before."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import sqlalchemy as sa
+
+from jointflow.analysis.runs import Runs, known, look_up
+from jointflow.analysis.statistics import Distribution
+from jointflow.analysis.text import last_lines, one_line
+from jointflow.endings import State
+from jointflow.ledger.schema import attempts, tasks
+
+FAILURES = ("failed", "timeout", "skipped", "retried")
+STATES = (*FAILURES, "running", "waiting", "staging", "cancelled", "completed", "unchanged")  # as listed
+MOST_FAILURES = 100
+MOST_OTHERS = 500
+
+# The first of these that a task reports is its score; with each, whether more is better.
+_SCORES = {
+    "accuracy": True,
+    "f1": True,
+    "exact_match": True,
+    "bits_per_byte": False,
+    "score": True,
+    "final_loss": False,
+    "loss": False,
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    metric: str
+    value: float
+    previous: float | None
+    baseline: float | None
+    better: bool | None  # than the previous one; None if it is the same, or which way is better is not known
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    name: str
+    user: str | None
+    state: str  # one of STATES
+    reason: str | None
+    error: str | None
+    log_tail: str | None
+    server: str | None
+    cards: int
+    card_type: str | None
+    stand_in: bool
+    imported: bool
+    resumed: bool
+    ended_at: float | None
+    wait_s: float | None
+    duration_s: float | None
+    forecast_s: float | None
+    gpu_s: float | None
+    reference_percentile: float | None  # from 0 to 100
+    score: Score | None
+
+
+def count_states(runs: Runs) -> dict[str, int]:
+    counts = runs.period["state"].value_counts()
+    return {state: int(counts.get(state, 0)) for state in STATES}
+
+
+def list_outcomes(connection: sa.Connection, runs: Runs, reference: Distribution) -> list[Outcome]:
+    """Failures first. Of a long period, the latest of them and of the others."""
+    period = runs.period.assign(order=runs.period["state"].map(STATES.index))
+    failed = period["state"].isin(FAILURES)
+    shown = pd.concat([period[failed].tail(MOST_FAILURES), period[~failed].tail(MOST_OTHERS)])
+    shown = shown.sort_values(["order", "name", "ended_at"], ascending=[True, True, False])
+
+    ours = shown[shown["ran"] & ~shown["imported"]]
+    previous = _previous_runs(runs, ours)
+    details = look_up(
+        connection, [*ours["id"], *previous.values()], *attempts.c["error", "log_tail", "metrics"]
+    )
+    never_ran = sa.select(tasks.c.id, tasks.c.error).where(
+        tasks.c.id.in_(shown["id"][~shown["ran"]].tolist())
+    )
+    task_errors = {row.id: row.error for row in connection.execute(never_ran)}
+
+    outcomes = []
+    for run in shown.to_dict("records"):
+        detail = details.get(run["id"]) if run["ran"] and not run["imported"] else None
+        before = details[previous[run["id"]]].metrics if detail and run["id"] in previous else None
+        error = detail.error if detail else None if run["ran"] else task_errors.get(run["id"])
+        log = detail.log_tail if detail and run["state"] in FAILURES else None
+        score = _score(detail.metrics, before) if detail and run["state"] == State.COMPLETED else None
+        outcomes.append(_outcome(run, error, log, score, reference))
+    return outcomes
+
+
+def _previous_runs(runs: Runs, shown: pd.DataFrame) -> dict[str, str]:
+    completed = runs.completed[~runs.completed["imported"]]
+    previous = completed.groupby("name")["id"].shift().reindex(shown.index)
+    return {run: before for run, before in zip(shown["id"], previous, strict=True) if isinstance(before, str)}
+
+
+def _outcome(
+    run: Mapping[Any, Any], error: str | None, log: str | None, score: Score | None, reference: Distribution
+) -> Outcome:
+    is_open = run["state"] in (State.RUNNING, State.WAITING, State.STAGING)
+    has_percentile = run["state"] == State.COMPLETED and run["gpu_s"] > 0 and not run["resumed"]
+    return Outcome(
+        id=run["id"],
+        name=run["name"],
+        user=run["user"] or None,
+        state=run["state"],
+        reason=run["reason"] or None,
+        error=one_line(error, 600) if error and not is_open else None,
+        log_tail=last_lines(log) if log else None,
+        server=run["server"] or None,
+        cards=run["cards"],
+        card_type=run["card_type"] or None,
+        stand_in=run["stand_in"],
+        imported=run["imported"],
+        resumed=run["resumed"],
+        ended_at=None if is_open else run["ended_at"],
+        wait_s=known(run["wait_s"]),
+        duration_s=known(run["duration_s"]),
+        forecast_s=known(run["forecast_s"]),
+        gpu_s=known(run["gpu_s"]),
+        reference_percentile=100 * float(reference.share_by(run["gpu_s"])) if has_percentile else None,
+        score=score,
+    )
+
+
+def _score(metrics: Any, previous_metrics: Any) -> Score | None:
+    now, before = _numbers(metrics), _numbers(previous_metrics)
+    metric = next((name for name in (*_SCORES, *now) if name in now and name != "baseline"), None)
+    if metric is None:
+        return None
+    value, previous = now[metric], before.get(metric)
+    better = None
+    if previous is not None and metric in _SCORES and not math.isclose(value, previous, rel_tol=1e-3):
+        better = (value > previous) == _SCORES[metric]
+    baseline = _numbers(metrics.get("baseline")).get(metric, now.get("baseline"))
+    return Score(one_line(metric, 40), value, previous, baseline, better)
+
+
+def _numbers(metrics: Any) -> dict[str, float]:
+    """A user's program may have written anything."""
+    items = metrics.items() if isinstance(metrics, dict) else ()
+    return {key: float(value) for key, value in items if type(value) in (int, float) and abs(value) < 1e300}

@@ -1,0 +1,79 @@
+"""The report's files: written to the home by date, and kept in the store."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jointflow import atomic
+from jointflow.analysis.page import render_page
+from jointflow.analysis.report import Report
+from jointflow.errors import JointflowError
+from jointflow.history.spreadsheet import iso_time, write_csv
+from jointflow.home import Home
+
+if TYPE_CHECKING:
+    from jointflow.store.base import Store
+
+_TEXTS = ("id", "name", "user", "state", "reason", "batch_id", "cluster", "server", "card_type")
+_FIGURES = (
+    "cards",
+    "wait_s",
+    "staging_s",
+    "duration_s",
+    "forecast_s",
+    "gpu_s",
+    "stand_in",
+    "imported",
+    "resumed",
+)
+_TIMES = ("started_at", "ended_at")
+
+
+@dataclass(frozen=True)
+class ReportFiles:
+    folder: Path  # reports/DAY/TIME-RANDOM, in the home
+
+    @property
+    def html(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def json(self) -> Path:
+        return self.folder / "report.json"
+
+    @property
+    def csv(self) -> Path:
+        return self.folder / "runs.csv"
+
+
+def write_report(report: Report, home: Home, zone: tzinfo | None = None) -> ReportFiles:
+    """Each report gets a folder of its own, even in the same second or from another home on one store."""
+    made = datetime.fromtimestamp(report.until, zone or report.zone)
+    files = ReportFiles(home.folder("reports", f"{made:%Y-%m-%d}", f"{made:%H%M%S}-{secrets.token_hex(4)}"))
+    try:
+        atomic.write_text(files.html, render_page(report, zone))
+        atomic.write_json(files.json, report.to_json())
+        _write_runs(report, files.csv)
+    except OSError as error:
+        raise JointflowError(f"Can't write the report to {files.folder}: {error.strerror}.") from error
+    return files
+
+
+def keep_report(files: ReportFiles, store: Store) -> str:
+    """Copy the files to the store, the page last. Returns the page's address there."""
+    prefix = "/".join(files.folder.parts[-3:])
+    for path in (files.csv, files.json, files.html):
+        store.put_file(f"{prefix}/{path.name}", path)
+    return store.uri(f"{prefix}/{files.html.name}")
+
+
+def _write_runs(report: Report, path: Path) -> None:
+    runs = report.runs[[*_TEXTS, *_TIMES, *_FIGURES]].round(3)
+    runs["ended_at"] = runs["ended_at"].mask(runs["state"].isin(["running", "waiting", "staging"]))
+    runs = runs.astype(object).where(runs.notna(), None)
+    columns = [map(iso_time, runs[name]) if name in _TIMES else runs[name].tolist() for name in runs]
+    write_csv(path, list(runs.columns), zip(*columns, strict=True))

@@ -1,0 +1,186 @@
+"""The morning report: the answers to its six questions, for one period."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pandas as pd
+import sqlalchemy as sa
+
+from jointflow.analysis.comparison import Comparison, compare
+from jointflow.analysis.forecasts import Forecasts, score_forecasts
+from jointflow.analysis.outcomes import FAILURES, Outcome, count_states, list_outcomes
+from jointflow.analysis.runs import Runs, last_ending, load_runs
+from jointflow.analysis.slowdowns import Pace, find_paces
+from jointflow.analysis.statistics import Distribution, tail_share
+from jointflow.analysis.text import day_and_time
+from jointflow.analysis.timeline import Timeline, lay_out
+from jointflow.analysis.usage import Usage, sum_usage
+from jointflow.analysis.what_if import WhatIf, replay_period
+from jointflow.ledger.database import Ledger
+from jointflow.site.model import Site
+from jointflow.site.reference import read_reference
+from jointflow.wording import counted
+
+FORMAT_VERSION = 1
+MOST_PACES = 300  # of the watched tasks, and of the steady ones
+
+
+@dataclass(frozen=True)
+class ReferenceFacts:
+    name: str
+    n: int
+    p50_gpu_s: float | None
+    floor_gpu_s: float
+    tail_share: float | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    since: float
+    until: float
+    timezone: str
+    demo: bool
+    notices: tuple[str, ...]  # what the reader must know before any figure
+    counts: dict[str, int]  # by state
+    outcomes: tuple[Outcome, ...]
+    forecasts: Forecasts
+    paces: tuple[Pace, ...]
+    new_tasks: int  # with too little history to be judged
+    usage: Usage
+    comparison: Comparison
+    reference: ReferenceFacts
+    what_if: WhatIf | None
+    timeline: Timeline | None
+    curves: tuple[Distribution, Distribution] = field(repr=False)  # the site's and the reference's
+    runs: pd.DataFrame = field(repr=False)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.state in FAILURES]
+
+    @property
+    def regressions(self) -> list[Pace]:
+        return self.at_level("slower")
+
+    def at_level(self, level: str) -> list[Pace]:
+        return [pace for pace in self.paces if pace.level == level]
+
+    @property
+    def summary(self) -> str:
+        """Five lines of plain text."""
+        from jointflow.analysis.summary import five_lines
+
+        return "\n".join(five_lines(self))
+
+    @property
+    def markdown(self) -> str:
+        from jointflow.analysis.markdown import as_markdown
+
+        return as_markdown(self)
+
+    @cached_property
+    def chart(self) -> str | None:
+        """Both distributions, as a `data:` address of an SVG image."""
+        if not self.comparison.exact:
+            return None
+        from jointflow.analysis.chart import distribution_chart
+
+        return distribution_chart(*self.curves, self.comparison)
+
+    def to_json(self) -> dict[str, Any]:
+        parts = {
+            "version": FORMAT_VERSION,
+            "since": self.since,
+            "until": self.until,
+            "timezone": self.timezone,
+            "demo": self.demo,
+            "summary": self.summary,
+            "notices": self.notices,
+            "observed": {**self.counts, "p50_gpu_s": self.comparison.median.gpu_s, **asdict(self.comparison)},
+            "reference": self.reference,
+            "tasks": self.outcomes,
+            "tasks_left_out": len(self.runs) - len(self.outcomes),
+            "forecasts": self.forecasts,
+            "regressions": self.regressions,
+            "watched": self.at_level("watch")[:MOST_PACES],
+            "steady": self.at_level("steady")[:MOST_PACES],
+            "new_tasks": self.new_tasks,
+            "usage": self.usage,
+            "what_if": self.what_if,
+        }
+        return _plain(parts)
+
+
+def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: bool = False) -> Report:
+    """Report on the runs that ended in [since, until). With `demo`, on the demo's runs and no others."""
+    reference_gpu_s = read_reference(site.reference)
+    reference = Distribution.of_sample(reference_gpu_s)
+    with ledger.reading() as connection:
+        runs = load_runs(connection, since, until, demo)
+        ran = runs.ran
+        outcomes = list_outcomes(connection, runs, reference)
+        forecasts = score_forecasts(connection, ran, since, until, demo)
+        paces, new_tasks = find_paces(connection, runs, since)
+        timeline = lay_out(connection, ran)
+        notices = _notices(connection, runs, until, demo, ZoneInfo(site.schedule.timezone))
+    comparison, curve = compare(ran, reference)
+    return Report(
+        since=since,
+        until=until,
+        timezone=site.schedule.timezone,
+        demo=demo,
+        notices=tuple(notices),
+        counts=count_states(runs),
+        outcomes=tuple(outcomes),
+        forecasts=forecasts,
+        paces=tuple(paces),
+        new_tasks=new_tasks,
+        usage=sum_usage(ran),
+        comparison=comparison,
+        reference=ReferenceFacts(
+            name=site.reference.file.name,
+            n=len(reference_gpu_s),
+            p50_gpu_s=reference.quantile(0.5),
+            floor_gpu_s=reference_gpu_s[0],
+            tail_share=tail_share(reference_gpu_s),
+        ),
+        what_if=replay_period(ran, site, reference_gpu_s),
+        timeline=timeline,
+        curves=(curve, reference),
+        runs=runs.period,
+    )
+
+
+def _notices(connection: sa.Connection, runs: Runs, until: float, demo: bool, zone: ZoneInfo) -> list[str]:
+    notices = ["This is a demo: its data is generated."] if demo else []
+    if stand_ins := int(runs.period["stand_in"].sum()):
+        some = counted(stand_ins, "run")
+        notices.append(
+            f"{some} trained on a CPU that stood in for cards. Those times say nothing of a card's."
+        )
+    if not runs.period.empty:
+        return notices
+    if (ended_at := last_ending(connection, until, demo)) is not None:
+        when = day_and_time(ended_at, zone)
+        return [*notices, f"The last run ended on {when}. To see earlier runs: jointflow report --since all"]
+    if not demo and last_ending(connection, until, demo=True) is not None:
+        return [
+            "There are only demo runs so far, which reports leave out. To see them: jointflow report --demo"
+        ]
+    return [*notices, "There are no runs yet. Start with jointflow run, or jointflow history import FILE"]
+
+
+def _plain(value: Any) -> Any:
+    """Dataclasses as dictionaries, and tuples as lists."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    return value if fields is None else {name: _plain(item) for name, item in fields.items()}

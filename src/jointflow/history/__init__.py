@@ -1,0 +1,1 @@
+"""Runs from other schedulers, read in; and all runs, written out."""

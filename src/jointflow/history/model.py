@@ -1,0 +1,75 @@
+"""A past run as every history format gives it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jointflow.errors import Problem
+from jointflow.reading.suggest import quoted
+
+NEVER_STARTED = "never started"
+
+_LAST_MOMENT = 4_102_444_800  # the year 2100
+_MOST_CARDS = 100_000
+_STATES = {
+    word: state
+    for state, words in {
+        "completed": "completed complete succeeded success finished done pass passed ok",
+        "failed": "failed failure fail error crashed node_fail boot_fail out_of_memory oom special_exit",
+        "cancelled": "cancelled canceled killed removed preempted requeued revoked resizing",
+        "timeout": "timeout timed_out deadline",
+        "running": "running suspended completing configuring stopped stage_out signaling",
+        "pending": "pending waiting queued requeue_hold skipped",
+    }.items()
+    for word in words.split()
+}
+
+
+class PastRun(NamedTuple):
+    """A row of the ledger's imported runs, in the order of our CSV's columns."""
+
+    job_id: str
+    name: str
+    started_at: float
+    gpus: int
+    duration_s: float
+    state: str  # completed, failed, cancelled, timeout or running
+    user: str | None = None
+    submitted_at: float | None = None
+    card_type: str | None = None
+
+    def checked(self) -> PastRun:
+        """Raises a ValueError, in words for the user, for values that no run can have."""
+        if not self.job_id:
+            raise ValueError("it has no job id")
+        if not 0 <= self.gpus <= _MOST_CARDS or self.gpus != int(self.gpus):
+            raise ValueError(f"{self.gpus:g} is no count of GPUs")
+        if not 0 < self.started_at < _LAST_MOMENT:
+            raise ValueError("its start is not between 1970 and 2100")
+        if not 0 <= self.duration_s < _LAST_MOMENT - self.started_at:
+            raise ValueError(f"{self.duration_s:g} seconds is no duration")
+        # A requeued job's record may carry the time of its later submission.
+        waited = self.submitted_at is not None and 0 < self.submitted_at <= self.started_at
+        return self._replace(gpus=int(self.gpus), submitted_at=self.submitted_at if waited else None)
+
+
+@dataclass
+class History:
+    """What a file holds. Each of its rows is in `runs`, `skipped` or `unreadable`."""
+
+    format: str
+    runs: list[PastRun] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)  # rows that are no run, by why
+    unreadable: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def parse_state(text: str) -> str:
+    """One of a run's states, or pending. Slurm writes `CANCELLED by 1234`."""
+    word = re.sub(r"\s+by\b.*|\+$", "", text.strip().lower()).replace(" ", "_")
+    if word not in _STATES:
+        raise ValueError(f"{quoted(text)} is no state; use completed, failed, cancelled, timeout or running")
+    return _STATES[word]

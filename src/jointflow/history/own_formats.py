@@ -1,0 +1,124 @@
+"""Our own CSV and Parquet, read and written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jointflow import atomic
+from jointflow.errors import InputError, Problem
+from jointflow.history.model import NEVER_STARTED, History, PastRun, parse_state
+from jointflow.history.spreadsheet import iso_time, unguarded, write_csv
+from jointflow.reading.tables import Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+REQUIRED_COLUMNS = PastRun._fields[:6]
+PARQUET_MAGIC = b"PAR1"
+MOST_PARQUET_ROWS = 2_000_000
+
+_TIMES = ("started_at", "submitted_at")
+_VERSION_KEY, _VERSION = b"jointflow.history", 1
+
+
+def read_csv(table: Table, zone: tzinfo | None) -> History:
+    found = {name: index for name in PastRun._fields if (index := table.find(name)) is not None}
+    if missing := [name for name in REQUIRED_COLUMNS if name not in found]:
+        hint = f"The header must have {','.join(REQUIRED_COLUMNS)}, and may have user."
+        raise InputError(Problem(f"Has no column {', '.join(missing)}.", table.file, hint=hint))
+    blank = [None] * len(table.rows)
+    starts, submits = (table.moments(found[name], zone) if name in found else blank for name in _TIMES)
+    figures = zip(
+        starts, table.numbers(found["gpus"]), table.numbers(found["duration_s"]), submits, strict=True
+    )
+
+    history = History("csv")
+    for row, (started_at, gpus, duration_s, submitted_at) in zip(table.rows, figures, strict=True):
+        cells = {name: unguarded(row.cells[index]) for name, index in found.items()}
+        try:
+            state = parse_state(cells["state"])
+            if state == "pending" or (started_at is None and state == "cancelled" and not duration_s):
+                history.skipped[NEVER_STARTED] += 1
+                continue
+            if started_at is None or gpus is None or (duration_s is None and state != "running"):
+                raise ValueError("started_at, gpus or duration_s is empty")
+            user, card_type = cells.get("user") or None, cells.get("card_type") or None
+            count = int(gpus) if gpus.is_integer() else gpus
+            values = (started_at, count, duration_s or 0.0, state, user, submitted_at, card_type)
+            history.runs.append(PastRun._make((cells["job_id"], cells["name"], *values)).checked())
+        except ValueError as error:
+            history.unreadable.append(Problem(f"Can't be read: {error}.", table.file, row.line))
+    return history
+
+
+def write_runs_csv(path: Path, runs: Sequence[PastRun]) -> None:
+    rows = (
+        (*run[:2], iso_time(run.started_at), *run[3:7], iso_time(run.submitted_at), run[8]) for run in runs
+    )
+    write_csv(path, PastRun._fields, rows)
+
+
+def read_parquet(path: Path) -> History:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            _check_parquet(path, file.schema_arrow, file.metadata.num_rows)
+            names = [name for name in PastRun._fields if name in file.schema_arrow.names]
+            schema = pa.schema([_schema().field(name) for name in names])
+            rows = file.read(names).cast(schema).to_pylist()
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        hint = "Write it again with jointflow history export."
+        raise InputError(Problem(f"Is not a Parquet file of runs: {error}", path, hint=hint)) from error
+
+    history = History("parquet")
+    for number, row in enumerate(rows, start=1):
+        try:
+            if empty := [name for name in REQUIRED_COLUMNS if row[name] is None]:
+                raise ValueError(f"it has no {empty[0]}")
+            row.update({name: row[name].timestamp() for name in _TIMES if row.get(name)})
+            row["state"] = parse_state(row["state"])
+            if row["state"] == "pending":
+                history.skipped[NEVER_STARTED] += 1
+            else:
+                history.runs.append(PastRun(**row).checked())
+        except ValueError as error:
+            history.unreadable.append(Problem(f"Row {number} can't be read: {error}.", path))
+    return history
+
+
+def write_parquet(path: Path, runs: Sequence[PastRun]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = {name: [getattr(run, name) for run in runs] for name in PastRun._fields}
+    for name in _TIMES:
+        columns[name] = [None if at is None else datetime.fromtimestamp(at, UTC) for at in columns[name]]
+    with atomic.replacing(path) as scratch:
+        pq.write_table(pa.table(columns, schema=_schema()), scratch)
+
+
+def _check_parquet(path: Path, schema: pa.Schema, rows: int) -> None:
+    if int((schema.metadata or {}).get(_VERSION_KEY, _VERSION)) > _VERSION:
+        raise InputError(Problem("Was written by a newer jointflow.", path, hint="Upgrade this one."))
+    if missing := [name for name in REQUIRED_COLUMNS if name not in schema.names]:
+        raise ValueError(f"it has no column {', '.join(missing)}.")
+    for name in set(_TIMES) & set(schema.names):
+        if getattr(schema.field(name).type, "tz", None) is None:
+            raise ValueError(f"{name} is not a timestamp with a time zone.")
+    if rows > MOST_PARQUET_ROWS:
+        message = f"Is over the limit of {MOST_PARQUET_ROWS:,} runs."
+        raise InputError(Problem(message, path, hint="Import it in parts."))
+
+
+def _schema() -> pa.Schema:
+    import pyarrow as pa
+
+    moment = pa.timestamp("us", "UTC")
+    types = {"started_at": moment, "submitted_at": moment, "gpus": pa.int64(), "duration_s": pa.float64()}
+    fields = [(name, types.get(name, pa.string())) for name in PastRun._fields]
+    return pa.schema(fields, metadata={_VERSION_KEY: str(_VERSION)})

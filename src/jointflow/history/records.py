@@ -1,0 +1,89 @@
+"""Past runs, into the ledger and out of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from jointflow.endings import Reason, State
+from jointflow.history.model import PastRun
+from jointflow.ledger.database import Ledger
+from jointflow.ledger.history import ATTEMPTS_IN_BATCHES, STAND_IN
+from jointflow.ledger.schema import attempts, batches, imported_runs, tasks
+
+_SAME_START_S = 1.0  # a spreadsheet drops the fractions of a second
+
+
+@dataclass(frozen=True)
+class Imported:
+    added: int
+    updated: int  # were running when they were last imported
+    known: int
+
+
+def add_runs(ledger: Ledger, runs: Iterable[PastRun]) -> Imported:
+    """A run is known by its job id and its start, since schedulers use an id again."""
+    stored = imported_runs.c
+    new: dict[tuple[str, float], PastRun] = {}
+    updates: dict[tuple[str, float], PastRun] = {}
+    total = 0
+    with ledger.writing() as connection:
+        ours = set(connection.scalars(sa.select(attempts.c.id)))
+        starts = defaultdict(list)
+        running = {}
+        for job_id, at, state, duration_s in connection.execute(
+            sa.select(*stored["job_id", "started_at", "state", "duration_s"])
+        ):
+            starts[job_id, int(at)].append(at)
+            if state == State.RUNNING:
+                running[job_id, at] = duration_s
+        for run in runs:
+            total += 1
+            if run.job_id in ours:
+                continue
+            near = (
+                at for shift in (0, -1, 1) for at in starts.get((run.job_id, int(run.started_at) + shift), ())
+            )
+            same = next((at for at in near if abs(at - run.started_at) < _SAME_START_S), None)
+            key = run.job_id, run.started_at if same is None else same
+            if same is None:
+                starts[run.job_id, int(run.started_at)].append(run.started_at)
+                new[key] = run
+            elif key in running and (run.state != State.RUNNING or run.duration_s > running[key]):
+                (new if key in new else updates)[key] = run._replace(started_at=same)
+                del running[key]
+            else:
+                continue
+            if run.state == State.RUNNING:
+                running[key] = run.duration_s
+        for job_id, at in updates:
+            connection.execute(imported_runs.delete().where(stored.job_id == job_id, stored.started_at == at))
+        if rows := [run._asdict() for run in (*new.values(), *updates.values())]:
+            connection.execute(imported_runs.insert(), rows)
+    return Imported(added=len(new), updated=len(updates), known=total - len(new) - len(updates))
+
+
+def all_runs(ledger: Ledger, now: float) -> list[PastRun]:
+    """Imported runs and our own attempts, but for the demo's, in order of starting."""
+    attempt = attempts.c
+    so_far = sa.func.coalesce(attempt.ended_at, now) - attempt.started_at
+    ours = sa.select(
+        attempt.id,
+        tasks.c.name,
+        sa.func.coalesce(attempt.started_at, attempt.placed_at),
+        attempt.cards,
+        sa.func.coalesce(attempt.duration_s, sa.case((so_far > 0, so_far), else_=0.0)),
+        sa.case((attempt.reason == Reason.TIMEOUT, "timeout"), else_=attempt.state),
+        tasks.c.user,
+        attempt.queued_at,
+        sa.case((attempt.stand_in, STAND_IN), else_=attempt.card_type),
+    )
+    with ledger.reading() as connection:
+        rows = [
+            *connection.execute(ours.select_from(ATTEMPTS_IN_BATCHES).where(~batches.c.demo)),
+            *connection.execute(sa.select(*imported_runs.c[PastRun._fields])),
+        ]
+    return sorted(map(PastRun._make, rows), key=lambda run: (run.started_at, run.job_id))

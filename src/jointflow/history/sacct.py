@@ -1,0 +1,96 @@
+"""Slurm's accounting, as `sacct --parsable2` prints it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import tzinfo
+
+from jointflow.errors import InputError, Problem
+from jointflow.history.model import NEVER_STARTED, History, PastRun, parse_state
+from jointflow.reading.tables import Table
+from jointflow.reading.values import day_orders, parse_duration, parse_moment
+
+COMMAND = "sacct --allusers --parsable2 --starttime 2025-01-01 --format JobID,JobName,User,State,Submit,Start,Elapsed,AllocTRES"
+COLUMNS = {
+    "id": ("JobID", "JobIDRaw"),
+    "name": ("JobName",),
+    "user": ("User",),
+    "state": ("State",),
+    "submit": ("Submit",),
+    "start": ("Start",),
+    "end": ("End",),
+    "elapsed": ("ElapsedRaw", "Elapsed"),
+    "allocated": ("AllocTRES", "AllocGRES"),
+    "requested": ("ReqTRES", "ReqGRES"),
+}
+
+_NO_TIME = ("", "none", "unknown")
+# gres/gpu=2 and gres/gpu:a100=2, or the older gpu:2 and gpu:a100:2; never gres/gpumem=40G.
+_CARDS = re.compile(
+    r"(?:^|,) *(?:gres/)?[gn]pu(?::(?P<type>[^=,:]+))?[=:](?P<count>\d{1,9})(?=[,(]|$)", re.IGNORECASE
+)
+
+
+def read_sacct(table: Table, zone: tzinfo | None) -> History:
+    found = {key: index for key, names in COLUMNS.items() if (index := table.find(*names)) is not None}
+    needed = ("id", "state", "start", "elapsed" if "end" not in found else "end")
+    if missing := [COLUMNS[key][0].replace("ElapsedRaw", "Elapsed") for key in needed if key not in found]:
+        raise InputError(
+            Problem(f"Has no column {', '.join(missing)}.", table.file, hint=f"Make it with: {COMMAND}")
+        )
+
+    history = History("sacct")
+    if not found.keys() & {"allocated", "requested"}:
+        message = "Has no AllocTRES column, so every job counts as holding no GPU."
+        history.warnings.append(Problem(message, table.file))
+    # Slurm writes the year first, but a spreadsheet may have saved the file since.
+    telling = (day_orders(row.cells[found["start"]]) for row in table.rows)
+    day_first = next((orders.pop() for orders in telling if len(orders) == 1), None)
+    for row in table.rows:
+        cells = {key: row.cells[index] for key, index in found.items()}
+        try:
+            if any("\n" in cell for cell in row.cells):
+                raise ValueError("a quote in it runs on over the rows after it; remove the quote")
+            if "." in cells["id"]:
+                history.skipped["job steps"] += 1
+            elif run := _run(cells, zone, day_first):
+                history.runs.append(run)
+            else:
+                history.skipped[NEVER_STARTED] += 1
+        except ValueError as error:
+            history.unreadable.append(Problem(f"Can't be read: {error}.", table.file, row.line))
+    return history
+
+
+def _run(cells: Mapping[str, str], zone: tzinfo | None, day_first: bool | None) -> PastRun | None:
+    def moment(key: str) -> float | None:
+        text = cells.get(key, "")
+        return None if text.lower() in _NO_TIME else parse_moment(text, zone, day_first=day_first)
+
+    state, started_at = parse_state(cells["state"]), moment("start")
+    if not cells["start"] and state == "completed":
+        raise ValueError("it has no Start")
+    if state == "pending" or started_at is None:
+        return None
+    if elapsed := cells.get("elapsed"):
+        # Slurm's two-part form is minutes and seconds.
+        duration_s = parse_duration(f"0:{elapsed}" if re.fullmatch(r"\d+:[\d.]+", elapsed) else elapsed)
+    elif (ended_at := moment("end")) is not None or state == "running":
+        duration_s = (ended_at or started_at) - started_at
+    else:
+        raise ValueError("it has no Elapsed or End")
+    if state == "cancelled" and duration_s == 0:
+        return None  # older Slurm gives a job that was cancelled while pending a start
+    gpus, card_type = _cards(cells.get("allocated") or cells.get("requested") or "")
+    name, user = cells.get("name", ""), cells.get("user") or None
+    return PastRun(
+        cells["id"], name, started_at, gpus, duration_s, state, user, moment("submit"), card_type
+    ).checked()
+
+
+def _cards(resources: str) -> tuple[int, str | None]:
+    """Slurm lists the total beside the count of each type, so they must not be added up."""
+    counts = {match["type"]: int(match["count"]) for match in _CARDS.finditer(resources)}
+    total = counts.pop(None, None)
+    return sum(counts.values()) if total is None else total, "+".join(sorted(counts)) or None
