@@ -154,7 +154,7 @@ class _Training:
         loss, stopping = float(value.asnumpy()), self.told_to_stop
         if self.run.workers > 1:
             gradients, loss, stopping = _pooled(gradients, loss, len(batch[0]), stopping)
-        norm = joint_norm(gradients)
+        norm = joint_norm(gradients, self.run.device)
         if not math.isfinite(loss + norm):
             raise _diverged(loss + norm, progress.step + 1, self.schedule)
         self.optimiser.apply(progress.step, gradients, norm)

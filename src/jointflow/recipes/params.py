@@ -52,3 +52,8 @@ class TrainingParams(RecipeParams):
             learning_rate=self.learning_rate or default.learning_rate,
             weight_decay=default.weight_decay if self.weight_decay is None else self.weight_decay,
         )
+
+
+def epochs_for(rows: int, rows_seen: int, *, most: int) -> int:
+    """A default that is about the same work for any small dataset, and one pass over a large one."""
+    return max(1, min(most, round(rows_seen / max(rows, 1))))

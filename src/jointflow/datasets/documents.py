@@ -1,0 +1,52 @@
+"""Running text for language modelling, from tables or from plain text files. None of it is ever run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jointflow.datasets.columns import for_language
+from jointflow.datasets.examples import ColumnOptions, Dataset, Example, Tally
+from jointflow.datasets.paths import file_splits
+from jointflow.datasets.rows import choose_columns, fingerprint, no_columns, read_files, rows_of
+from jointflow.datasets.sheets import Prose
+from jointflow.datasets.splitting import divide
+from jointflow.errors import Problem
+
+_PASSAGE_CHARACTERS = 2000
+_FEWEST_PASSAGES = 20
+
+
+def read_documents(path: Path, options: ColumnOptions, tally: Tally) -> Dataset[str]:
+    sheets, prose = read_files(path, tally)
+    columns = choose_columns(sheets, for_language, options)
+    if prose and not options.text_columns and (columns is None or len(prose) > 10 * len(sheets)):
+        tally.skipped_files += [Problem("Is a table among plain texts.", str(sheet.path)) for sheet in sheets]
+        return divide(list(_passages(prose)), options, tally, "Plain text, cut into passages")
+    if columns is None:
+        raise no_columns(sheets, tally, "a column of text", "text_columns")
+    tally.skipped_files += [Problem("Is plain text among tables.", str(file.path)) for file in prose]
+    examples = []
+    for row, _ in rows_of(sheets, columns, options, tally):
+        *parts, last = [text for text in map(row.text, columns.texts) if text.strip()] or [""]
+        text = "".join(part if part.endswith("\n") else part + "\n" for part in parts) + last
+        if not text:
+            tally.unreadable.append(row.problem("Has no text."))
+            continue
+        example = row.example(text, None, [text])
+        if example.group is None and parts:  # several answers to one question stay together
+            example.group = fingerprint(parts)
+        examples.append(example)
+    return divide(examples, options, tally, str(columns))
+
+
+def _passages(prose: Sequence[Prose]) -> Iterator[Example[str]]:
+    """Long files are cut at line ends, so that one book can be split too."""
+    size = max(64, min(_PASSAGE_CHARACTERS, sum(len(file.text) for file in prose) // _FEWEST_PASSAGES))
+    for file, split in zip(prose, file_splits([file.path for file in prose]), strict=True):
+        start = 0
+        while start < len(file.text):
+            end = file.text.find("\n", start + size, start + 2 * size) + 1 or start + 2 * size
+            passage = file.text[start:end]
+            yield Example(passage, None, str(file.path), split, fingerprint([passage]))
+            start = end

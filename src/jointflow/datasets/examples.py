@@ -1,0 +1,100 @@
+"""What the readers hand to the recipes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from jointflow.errors import BadData, Problem
+from jointflow.wording import counted
+
+T = TypeVar("T")
+_SHOWN = 5
+
+
+class SplitOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    train_split: str | None = Field(None, description="A split's name, or a pattern of file paths.")
+    eval_split: str | None = None
+    eval_share: float = Field(0.2, gt=0, lt=1, description="The share held out where the data has no split.")
+    split_seed: int = Field(0, ge=0)
+
+
+class ColumnOptions(SplitOptions):
+    text_columns: tuple[str, ...] | str | None = None
+    label_column: str | None = None
+    choice_columns: tuple[str, ...] | str | None = None
+    group_column: str | None = Field(None, description="Rows that agree in it stay on one side of a split.")
+
+
+@dataclass(slots=True)
+class Example(Generic[T]):
+    content: T
+    label: str | None
+    file: str
+    split: str | None
+    key: Hashable  # equal for duplicates
+    group: Hashable = None  # equal for rows that a made split must keep together
+    line: int | None = None
+
+
+@dataclass
+class Tally:
+    """What was left out of a dataset, and why."""
+
+    alive: Callable[[str], None] = lambda message: None
+    unreadable: list[Problem] = field(default_factory=list)
+    skipped_files: list[Problem] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def metrics(self) -> dict[str, int]:
+        return {
+            "unreadable_rows": len(self.unreadable),
+            "skipped_files": len(self.skipped_files),
+            **{name: self.counts[name] for name in ("unlabelled_rows", "unused_rows", "duplicate_rows")},
+        }
+
+    def notes(self) -> list[str]:
+        lines = []
+        for problems, noun in ((self.unreadable, "unreadable row"), (self.skipped_files, "file")):
+            if problems:
+                lines.append(f"Left out {counted(len(problems), noun)}:")
+                lines += [f"  {problem}" for problem in problems[:_SHOWN]]
+                lines += [f"  and {len(problems) - _SHOWN:,} more"] if len(problems) > _SHOWN else []
+        for name, why in (
+            ("unlabelled_rows", "with no label"),
+            ("unused_rows", "of other splits"),
+            ("duplicate_rows", "of training data, for repeating held-out ones"),
+        ):
+            if self.counts[name]:
+                lines.append(f"Left out {counted(self.counts[name], 'row')} {why}.")
+        return lines
+
+    def refusal(self, message: str, hint: str | None = None) -> BadData:
+        return BadData([*self.skipped_files[:_SHOWN], *self.unreadable[:_SHOWN], Problem(message, hint=hint)])
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[T]):
+    train: list[Example[T]]
+    held_out: list[Example[T]]
+    split: str  # in words
+    tally: Tally
+    source: str = ""  # the columns, in words
+
+    def notes(self) -> list[str]:
+        sizes = f"{counted(len(self.train), 'training row')} and {len(self.held_out):,} held out"
+        return [*filter(None, [self.source]), f"{sizes}: {self.split}.", *self.tally.notes()]
+
+    def metrics(self) -> dict[str, Any]:
+        return {"eval_examples": len(self.held_out), "split": self.split, **self.tally.metrics()}
+
+    def classes(self) -> list[str]:
+        names = {str(example.label) for example in (*self.train, *self.held_out)}
+        numbered = all(name.removeprefix("-").isdecimal() for name in names)
+        return sorted(sorted(names), key=int) if numbered else sorted(names)

@@ -1,0 +1,61 @@
+"""From labels as they are written to classes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from jointflow.datasets.columns import label_text
+from jointflow.datasets.examples import Example, T, Tally
+from jointflow.datasets.rows import Row
+
+_PLACEHOLDER_ROWS = 20
+
+
+def class_of(row: Row, column: str | None) -> str | None:
+    """A row's label, by its name where the file records names."""
+    label = label_text(row.cells.get(column or ""))
+    if label and (known := row.sheet.class_names.get(column or "")) and label.lstrip("-").isdecimal():
+        return known[int(label)] if 0 <= int(label) < len(known) else None
+    return label
+
+
+def labelled(examples: Sequence[Example[T]], tally: Tally) -> list[Example[T]]:
+    """The examples that have a real label, with one spelling for each class."""
+    examples = without_placeholders(examples, tally)
+    counts = Counter(str(example.label) for example in examples)
+    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    for example in examples:
+        label = str(example.label)
+        # Single letters differ by case in handwriting sets.
+        example.label = spelling[label.casefold()] if len(label) > 1 else label
+    classes = {example.label for example in examples}
+    if len(classes) < 2:
+        found = f"only the class {classes.pop()!r}" if classes else "no labelled row"
+        hint = "Put each class in a folder of its own, or name the column in params: label_column."
+        raise tally.refusal(f"The dataset has {found}, and classifying needs two classes.", hint)
+    fractions = sum("." in label and label.replace(".", "").lstrip("-").isdecimal() for label in counts)
+    if fractions > 10 or len(classes) > max(20, len(examples) / 2):
+        message = f"{len(classes):,} different labels on {len(examples):,} rows are not classes."
+        raise tally.refusal(message, "Name another label_column. For regression, use a command of your own.")
+    return list(examples)
+
+
+def without_placeholders(examples: Sequence[Example[T]], tally: Tally) -> list[Example[T]]:
+    """Published test splits hide their labels as blanks, as -1, or as one value throughout."""
+    by_split: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for example in examples:
+        if example.label is not None:
+            by_split[example.split][example.label] += 1
+    hidden = {
+        split
+        for split, counts in by_split.items()
+        if len(counts) == 1 and ("-1" in counts or (split == "test" and counts.total() >= _PLACEHOLDER_ROWS))
+    }
+    hidden = hidden if len(hidden) < len(by_split) else set()
+    rest: Counter[str] = sum((counts for split, counts in by_split.items() if split not in hidden), Counter())
+    # Among -1, 0 and 1 it is a class; a rare -1 beside 0, 1 and 2 is SNLI's "no agreement".
+    unknown = "-1" if {"0", "1", "2"} <= set(rest) and rest["-1"] < rest.total() / 20 else None
+    kept = [row for row in examples if row.label not in (None, unknown) and row.split not in hidden]
+    tally.counts["unlabelled_rows"] += len(examples) - len(kept)
+    return kept

@@ -1,0 +1,138 @@
+"""Which recipe suits a dataset, from a quick look at its content."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import ValidationError
+
+from jointflow.datasets import columns
+from jointflow.datasets.cifar import is_cifar
+from jointflow.datasets.examples import ColumnOptions
+from jointflow.datasets.files import IMAGE_SUFFIXES, Member, members
+from jointflow.datasets.paths import folder_classes, split_within
+from jointflow.datasets.sheets import Sheet, is_plain, may_hold_rows, read_sheet
+from jointflow.errors import BadData, InputError, Problem
+
+_MANY_IMAGES = 100  # fewer may be a repository's figures
+_MANY_TEXTS = 20
+_SHEETS_A_SPLIT = 4
+_MOST_FILES = 30_000
+_MINDRECORD = re.compile(r".*\.(mindrecord|mr)\d*(\.db)?", re.IGNORECASE)
+# An unlabelled test split looks like running text, so that comes last.
+_PRECEDENCE = ("image", "ktnet", "choice", "text", "language")
+_HINT = "Set the task's recipe and name the columns in its params, or give it a command."
+
+
+def recognise(path: Path, params: Mapping[str, Any]) -> str:
+    """A built-in recipe's name. Archives are not unpacked, and tables are read only in part."""
+    look = _Look(_column_options(params))
+    for count, member in enumerate(members(path), 1):
+        if certain := look.at(member):
+            return certain
+        if count >= _MOST_FILES:
+            break
+    if path.is_file() and path.with_name(f"{path.name}.db").exists():
+        return "ktnet"
+    return look.verdict(path)
+
+
+@dataclass
+class _Look:
+    options: ColumnOptions
+    images: int = 0
+    texts: list[PurePosixPath] = field(default_factory=list)
+    kinds: list[tuple[str | None, str]] = field(default_factory=list)  # with each sheet's split
+    opened: Counter[tuple[str | None, str]] = field(default_factory=Counter)
+    names: set[PurePosixPath] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+    has_prose: bool = False
+
+    def at(self, member: Member) -> str | None:
+        """Take a file into account. Returns a recipe if that settles it."""
+        self.names.add(member.path)
+        if member.suffix in IMAGE_SUFFIXES:
+            self.images += 1
+            return "image" if self.images >= _MANY_IMAGES else None
+        has_index = member.suffix == ".db" and member.path.with_suffix("") in self.names
+        if has_index or _MINDRECORD.fullmatch(member.path.name):
+            return "ktnet"
+        if is_cifar(member):
+            return "image"
+        if may_hold_rows(member):
+            if is_plain(member):
+                self.texts.append(member.path)
+            split = split_within(str(member.path))
+            self.opened[split, member.suffix] += 1
+            if self.opened[split, member.suffix] <= _SHEETS_A_SPLIT:
+                self._open(member, split)
+        return None
+
+    def verdict(self, path: Path) -> str:
+        kinds = {kind for split, kind in self.kinds if split == "train"} or {kind for _, kind in self.kinds}
+        if kinds:
+            return min(kinds, key=_PRECEDENCE.index)
+        if self.images > len(self.texts) and self.images > 1:
+            return "image"
+        if self.has_prose:
+            classes = {label for _, label in folder_classes(self.texts)} - {None}
+            return (
+                "text"
+                if len(classes) > 1 and len(self.texts) >= max(_MANY_TEXTS, 3 * len(classes))
+                else "language"
+            )
+        if self.problems:
+            raise BadData(
+                [*self.problems[:3], Problem("No built-in recipe fits this data.", path, hint=_HINT)]
+            )
+        suffixes = sorted({name.suffix.lower() or name.name for name in self.names})
+        holds = f"it holds only {', '.join(suffixes[:8])}" if suffixes else "it holds no files"
+        hint = (
+            "They read images, CSV, TSV, JSON, JSON Lines, Parquet and text. For other data, give a command."
+        )
+        raise BadData(Problem(f"No built-in recipe fits this data: {holds}.", path, hint=hint))
+
+    def _open(self, member: Member, split: str | None) -> None:
+        try:
+            sheet = read_sheet(member, whole=False)
+        except BadData:
+            raise
+        except InputError as error:
+            self.problems += error.problems
+            return
+        if not isinstance(sheet, Sheet):
+            self.has_prose |= bool(sheet.text.strip())
+        elif kind := _kind(sheet, self.options):
+            self.kinds.append((split, kind))
+        else:
+            found = f"Its columns: {', '.join(sheet.columns[:30])}." if sheet.rows else "It has no rows."
+            self.problems += [
+                *sheet.unreadable[:1],
+                Problem(f"Can't tell what to learn. {found}", str(sheet.path)),
+            ]
+
+
+def _kind(sheet: Sheet, options: ColumnOptions) -> str | None:
+    present = set(sheet.columns)
+    if columns.for_images(sheet, options):
+        return "image"
+    if present & {"paragraphs", "qas"} or {"context", "question", "answers"} <= present:
+        return "ktnet"
+    if columns.for_choice(sheet, options):
+        return "choice"
+    if columns.for_text(sheet, options):
+        return "text"
+    wants_labels = options.label_column or options.choice_columns
+    return "language" if not wants_labels and columns.for_language(sheet, options) else None
+
+
+def _column_options(params: Mapping[str, Any]) -> ColumnOptions:
+    try:
+        return ColumnOptions.model_validate(dict(params))
+    except ValidationError:
+        return ColumnOptions()  # checking the parameters is the recipe's part, and comes next

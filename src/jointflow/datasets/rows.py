@@ -1,0 +1,136 @@
+"""The rows of all of a dataset's text files, under one choice of columns."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jointflow.datasets import names
+from jointflow.datasets.columns import Columns
+from jointflow.datasets.examples import ColumnOptions, Example, T, Tally
+from jointflow.datasets.files import members
+from jointflow.datasets.paths import file_splits, split_named
+from jointflow.datasets.sheets import Prose, Sheet, is_plain, may_hold_rows, read_sheet
+from jointflow.errors import BadData, InputError, Problem
+
+Finder = Callable[[Sheet, ColumnOptions], Columns | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    sheet: Sheet
+    line: int
+    cells: dict[str, Any]
+    split: str | None
+    group: Hashable
+
+    def text(self, column: str) -> str:
+        cell = self.cells.get(column)
+        if isinstance(cell, list):
+            return "\n".join(map(_turn, cell))
+        return "" if cell is None or cell != cell else _encodable(str(cell))
+
+    def problem(self, message: str) -> Problem:
+        return Problem(message, str(self.sheet.path), self.line)
+
+    def example(self, content: T, label: str | None, texts: Sequence[str]) -> Example[T]:
+        return Example(
+            content, label, str(self.sheet.path), self.split, fingerprint(texts), self.group, self.line
+        )
+
+
+def read_files(path: Path, tally: Tally) -> tuple[list[Sheet], list[Prose]]:
+    """Every table and text, by name. A broken table is refused, since a split could vanish with it."""
+    sheets, prose = [], []
+    for member in filter(may_hold_rows, members(path)):
+        tally.alive(f"Reading {member.path}")
+        try:
+            content = read_sheet(member)
+        except InputError as error:
+            if isinstance(error, BadData) or (not is_plain(member) and member.head(64).strip()):
+                raise BadData(error.problems) from error
+            tally.skipped_files.append(error.problems[0])
+            continue
+        if isinstance(content, Sheet):
+            sheets.append(content)
+        elif content.text.strip():
+            prose.append(content)
+    return sorted(sheets, key=lambda sheet: sheet.path), sorted(prose, key=lambda text: text.path)
+
+
+def choose_columns(sheets: Sequence[Sheet], find: Finder, options: ColumnOptions) -> Columns | None:
+    """The columns that most rows have. Labelled sheets come first, then those of the training split."""
+    votes: Counter[Columns] = Counter()
+    training = set()
+    for sheet, split in zip(sheets, file_splits([sheet.path for sheet in sheets]), strict=True):
+        if columns := find(sheet, options):
+            votes[columns] += len(sheet.rows)
+            if split == "train":
+                training.add(columns)
+    return max(votes, key=lambda each: (bool(each.label), each in training, votes[each]), default=None)
+
+
+def rows_of(
+    sheets: Sequence[Sheet],
+    columns: Columns,
+    options: ColumnOptions,
+    tally: Tally,
+    find: Finder | None = None,
+) -> Iterator[tuple[Row, Columns]]:
+    """The rows of the sheets that have these columns or, with `find`, columns of their own that it finds."""
+    group = names.key(options.group_column) if options.group_column else None
+    if group and not any(group in sheet.columns for sheet in sheets):
+        raise no_columns(sheets, tally, f"the group_column {options.group_column!r}", "group_column")
+    for sheet, split in zip(sheets, file_splits([sheet.path for sheet in sheets]), strict=True):
+        own = find(sheet, options) if find else None
+        if own is None and not set(columns.texts) <= set(sheet.columns):
+            reason = f"Has no column {' or '.join(columns.texts)}."
+            tally.skipped_files.append(Problem(reason, str(sheet.path)))
+            continue
+        tally.unreadable += sheet.unreadable
+        split_column = None if split else next(filter(sheet.columns.__contains__, names.SPLITS), None)
+        for line, cells in sheet.rows:
+            tally.alive(f"Reading {sheet.path}")
+            named = split_named(str(cells.get(split_column))) if split_column else split
+            yield Row(sheet, line, cells, named, _group(cells, group)), own or columns
+
+
+def no_columns(sheets: Sequence[Sheet], tally: Tally, wanted: str, options: str) -> BadData:
+    if not sheets:
+        return tally.refusal(
+            "The dataset has no CSV, TSV, JSON, JSON Lines, Parquet or Arrow file with rows."
+        )
+    largest = max(sheets, key=lambda sheet: len(sheet.rows))
+    tally.unreadable += largest.unreadable
+    found = ", ".join(largest.columns[:30]) or "none"
+    return tally.refusal(
+        f"Can't find {wanted} in {largest.path}. Its columns: {found}.", f"Name them in params: {options}."
+    )
+
+
+def fingerprint(texts: Sequence[str]) -> bytes:
+    """Equal for texts that differ only in case and spacing."""
+    plain = "\0".join(" ".join(text.casefold().split()) for text in texts)
+    return hashlib.blake2b(plain.encode(), digest_size=12).digest()
+
+
+def _group(cells: dict[str, Any], column: str | None) -> Hashable:
+    if column:
+        return None if cells.get(column) in (None, "") else str(cells[column])
+    # HumanEval-X has `Python/7` and `Go/7`: one problem.
+    return next((str(cells[name]).rpartition("/")[2] for name in names.PROBLEM_IDS if cells.get(name)), None)
+
+
+def _turn(part: Any) -> str:
+    if isinstance(part, dict):
+        part = part.get("content") or part.get("value") or part.get("text") or ""
+    return _encodable(str(part))
+
+
+def _encodable(text: str) -> str:
+    """JSON can hold half of an emoji, which UTF-8 can't."""
+    return text.encode("utf-8", "replace").decode()

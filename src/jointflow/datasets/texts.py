@@ -1,0 +1,47 @@
+"""Labelled texts and pairs of texts, from tables or from a folder of files for each class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jointflow.datasets.columns import for_text
+from jointflow.datasets.examples import ColumnOptions, Dataset, Example, Tally
+from jointflow.datasets.labels import class_of, labelled
+from jointflow.datasets.paths import folder_classes
+from jointflow.datasets.rows import choose_columns, fingerprint, no_columns, read_files, rows_of
+from jointflow.datasets.sheets import Prose
+from jointflow.datasets.splitting import divide
+
+Texts = tuple[str, ...]  # one text, or two
+
+
+def read_texts(path: Path, options: ColumnOptions, tally: Tally) -> Dataset[Texts]:
+    sheets, prose = read_files(path, tally)
+    columns = choose_columns(sheets, for_text, options)
+    if len(prose) > max(1, sum(len(sheet.rows) for sheet in sheets) if columns else len(sheets)):
+        return divide(labelled(_from_folders(prose), tally), options, tally, "Classes: the folders' names")
+    if columns is None:
+        raise no_columns(sheets, tally, "the text and its label", "text_columns, label_column")
+    examples = []
+    for row, _ in rows_of(sheets, columns, options, tally):
+        first, *rest = (row.text(column).strip() for column in columns.texts)
+        texts = (first, "\n".join(rest)) if rest else (first,)
+        label = row.cells.get(columns.label or "")
+        if not any(map(str.strip, texts)):
+            tally.unreadable.append(row.problem("Has no text."))
+        elif isinstance(label, dict) or (isinstance(label, list) and len(label) != 1):
+            tally.unreadable.append(
+                row.problem("Has no single label: the text recipe takes one class a row.")
+            )
+        else:
+            examples.append(row.example(texts, class_of(row, columns.label), texts))
+    return divide(labelled(examples, tally), options, tally, str(columns))
+
+
+def _from_folders(prose: Sequence[Prose]) -> list[Example[Texts]]:
+    places = folder_classes([file.path for file in prose])
+    return [
+        Example((file.text,), label, str(file.path), split, fingerprint([file.text]))
+        for file, (split, label) in zip(prose, places, strict=True)
+    ]

@@ -1,0 +1,105 @@
+"""The language model that needs no pretrained weights: a transformer over bytes.
+
+Each position also looks up its last few bytes in a hashed table. That gives a small model the spelling which
+attention would take far longer to learn.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import mindspore as ms
+import numpy as np
+from mindspore import nn, ops
+from mindspore.common.initializer import Normal
+
+from jointflow.atomic import write_json
+from jointflow.recipes.dropout import Dropout
+from jointflow.recipes.language.params import Params
+from jointflow.recipes.models import LanguageModel
+from jointflow.recipes.params import Schedule, epochs_for
+
+_START = 256
+_VOCABULARY = 257
+_BUCKETS = 8191
+_GRAMS = (2, 3, 4)
+_HEAD_WIDTH = 64
+_BYTES_SEEN = 800_000
+
+
+def build(params: Params, training_bytes: int) -> LanguageModel:
+    context = params.max_length or 64
+
+    def save(folder: Path) -> None:
+        shape = {"width": params.width, "layers": params.layers, "max_length": context}
+        write_json(folder / "model.json", {"format": 1, "recipe": "language", **shape})
+
+    default = Schedule(epochs_for(training_bytes, _BYTES_SEEN, most=6), 16, 0.01 * 64 / max(params.width, 64))
+    return LanguageModel(_Network(params, context), str.encode, _START, context, default, save)
+
+
+class _Network(nn.Cell):
+    def __init__(self, params: Params, context: int) -> None:
+        super().__init__()
+        width, dropout = params.width, params.dropout or 0.0
+        self.context = context
+        self.table = nn.Embedding(_VOCABULARY + context + _BUCKETS, width, embedding_table=Normal(0.05))
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.CellList([_Block(width, dropout) for _ in range(params.layers)])
+        self.norm = nn.LayerNorm((width,), epsilon=1e-5)
+        self.head = nn.Dense(width, _VOCABULARY, Normal(0.02), has_bias=False)
+
+    def construct(self, ids: ms.Tensor) -> ms.Tensor:
+        rows, length = ids.shape
+        found = self.table(ms.Tensor(self._entries(ids.asnumpy())))
+        x = self.dropout(ops.addn(list(ops.unstack(found))))
+        future = ms.Tensor(np.triu(np.full((length, length), -1e9, np.float32), 1))
+        for block in self.blocks:
+            x = block(x, future)
+        return self.head(self.norm(x)).reshape(rows, length, _VOCABULARY)
+
+    def _entries(self, ids: np.ndarray) -> np.ndarray:
+        """Each position's rows of the table: its byte, its place, and the runs of bytes that end at it."""
+        length = ids.shape[1]
+        entries = [ids, np.broadcast_to(_VOCABULARY + np.arange(length), ids.shape)]
+        earlier = np.pad(ids.astype(np.int64) + 1, ((0, 0), (max(_GRAMS), 0)))
+        code = np.zeros(ids.shape, np.int64)
+        for size in range(1, max(_GRAMS) + 1):
+            code = code * 263 + earlier[:, max(_GRAMS) + 1 - size :][:, :length]
+            if size in _GRAMS:
+                entries.append(_VOCABULARY + self.context + code % _BUCKETS)
+        return np.stack(entries).reshape(len(entries), -1).astype(np.int32)
+
+
+class _Block(nn.Cell):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = width // _HEAD_WIDTH if width % _HEAD_WIDTH == 0 else 1
+        self.before_attention = nn.LayerNorm((width,), epsilon=1e-5)
+        self.query, self.key, self.value, self.merge = (
+            nn.Dense(width, width, has_bias=False) for _ in range(4)
+        )
+        self.before_feed = nn.LayerNorm((width,), epsilon=1e-5)
+        self.widen = nn.Dense(width, 4 * width, has_bias=False)
+        self.narrow = nn.Dense(4 * width, width, has_bias=False)
+        self.dropout = Dropout(dropout)
+
+    def construct(self, x: ms.Tensor, future: ms.Tensor) -> ms.Tensor:
+        """`x` is [rows * length, width]."""
+        length, size = len(future), x.shape[1] // self.heads
+        normed = self.before_attention(x)
+        query, key, value = (
+            self._by_head(part(normed), length) for part in (self.query, self.key, self.value)
+        )
+        scores = ops.BatchMatMul(transpose_b=True)(query * size**-0.5, key)
+        mixed = ops.bmm(ops.softmax(scores + future, -1), value)
+        if self.heads > 1:
+            mixed = mixed.reshape(-1, self.heads, length, size).transpose(0, 2, 1, 3)
+        x = x + self.dropout(self.merge(mixed.reshape(x.shape)))
+        return x + self.dropout(self.narrow(ops.relu(self.widen(self.before_feed(x)))))
+
+    def _by_head(self, x: ms.Tensor, length: int) -> ms.Tensor:
+        size = x.shape[1] // self.heads
+        if self.heads > 1:
+            x = x.reshape(-1, length, self.heads, size).transpose(0, 2, 1, 3)
+        return x.reshape(-1, length, size)

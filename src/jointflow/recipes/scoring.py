@@ -1,0 +1,34 @@
+"""Scores on held-out rows, each beside what knowing nothing would score."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jointflow.atomic import write_text
+from jointflow.datasets.examples import Example, T
+from jointflow.recipes.run import Run
+
+
+def in_batches(run: Run, rows: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    for start in range(0, len(rows), size):
+        run.alive(f"Scoring: {start:,} of {len(rows):,}")
+        yield rows[start : start + size]
+
+
+def score_classes(
+    run: Run, train: Sequence[Example[Any]], held_out: Sequence[Example[Any]], predicted: Sequence[str]
+) -> dict[str, Any]:
+    """Accuracy, and that of always giving the commonest training label. Writes the predictions."""
+    pairs = list(zip(held_out, predicted, strict=True))
+    lines = (
+        {"file": row.file, "line": row.line, "label": row.label, "predicted": guess} for row, guess in pairs
+    )
+    write_text(run.output / "predictions.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    [(commonest, _)] = Counter(row.label for row in train or held_out).most_common(1)
+    return {
+        "accuracy": sum(row.label == guess for row, guess in pairs) / len(pairs),
+        "baseline": sum(row.label == commonest for row in held_out) / len(pairs),
+    }

@@ -1,0 +1,25 @@
+"""The text model that the parameters ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Sized
+
+from jointflow.recipes.models import TextModel
+from jointflow.recipes.run import Run
+from jointflow.recipes.text import bag
+from jointflow.recipes.text.params import Params
+
+
+def text_model(
+    run: Run, params: Params, outputs: int, rows: Sequence[tuple[str, ...]], *, paired: bool
+) -> TextModel:
+    if params.pretrained:
+        from jointflow.recipes.pretrained.text import build
+
+        return build(run, params, outputs)
+    return bag.build(run, params, outputs, rows, paired=paired)
+
+
+def encoded(run: Run, model: TextModel, texts: tuple[str, ...]) -> Sized:
+    run.alive("Encoding the texts")
+    return model.encode(texts)
