@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from pathlib import Path
 from statistics import fmean
 
 from jointflow.errors import InputError, Problem
@@ -15,7 +16,10 @@ from jointflow.queue.explain import never_fits
 from jointflow.queue.forecast import Forecaster
 from jointflow.queue.model import Estimate, Need, Pool, Profile, Snapshot, Waiting
 from jointflow.queue.state import Queue
+from jointflow.wording import counted
 
+_FLAT = "flat pool"  # no host has this name
+_MISFITS_SHOWN = 5
 _REVISIONS = 16  # waiting jobs predicted again for each job that ends, on average
 _UNUSED = Estimate(1.0, 1.0, 1.0)  # for the policies that read no estimate
 
@@ -55,14 +59,11 @@ def replay(
     pool = flat_pool(pool) if isinstance(pool, int) else pool
     if not jobs:
         raise InputError("There are no jobs to replay.")
+    if problems := misfits(jobs, pool):
+        raise InputError(problems)
     runs = _Replayer(jobs, pool, policy, Forecaster(reference_gpu_s)).run()
-    if stuck := [job for number, job in enumerate(jobs) if str(number) not in runs]:
-        raise InputError(
-            Problem(
-                f"Job {job.id} {never_fits(_need(job, pool), pool) or 'is shut out by a drain or limit.'}"
-            )
-            for job in stuck[:10]
-        )
+    if len(runs) < len(jobs):
+        raise InputError(f"The pool's drains or limits shut out {counted(len(jobs) - len(runs), 'job')}.")
     schedule = tuple(runs[str(number)] for number in range(len(jobs)))
     waits = [run.start_s - run.job.submit_s for run in schedule]
     return Replay(
@@ -74,8 +75,31 @@ def replay(
     )
 
 
+def misfits(jobs: Sequence[Job], pool: Pool, file: Path | None = None) -> list[Problem]:
+    """The first few jobs that are too wide for the pool, and a count of the rest."""
+    reasons = {cards: never_fits(_need(cards, pool), pool) for cards in {job.cards for job in jobs}}
+    wide = [job for job in jobs if reasons[job.cards]]
+    servers = {server.name: server for cluster in pool.clusters.values() for server in cluster.servers}
+    if list(servers) == [_FLAT]:
+        has = len(servers[_FLAT].cards)
+        reasons = {cards: f"asks for {cards:,} cards; the pool has {has:,}." for cards in reasons}
+    problems = [
+        Problem(f"Job {job.id} {reasons[job.cards]}", file, job.line if file else None)
+        for job in wide[:_MISFITS_SHOWN]
+    ]
+    if wide:
+        widest = max(job.cards for job in wide)
+        hint = f"A job runs on one server, or in one flat pool: give --gpus {widest} or more."
+        problems.append(Problem(f"Too wide: {len(wide):,} of {counted(len(jobs), 'job')}.", file, hint=hint))
+    return problems
+
+
 def flat_pool(cards: int) -> Pool:
-    return Pool({"pool": Cluster("pool", (Server("pool", tuple(map(Card, range(cards)))),))})
+    return pool_of([Server(_FLAT, tuple(map(Card, range(cards))))])
+
+
+def pool_of(servers: Sequence[Server]) -> Pool:
+    return Pool({"all": Cluster("all", tuple(servers))})
 
 
 class _Replayer:
@@ -87,13 +111,12 @@ class _Replayer:
         self._queue = Queue(Snapshot(self._arrivals[-1][0], pool, (), (), policy))
         self._learns = order.is_guarded(policy)
         self._profiles = [Profile(job.name, job.user, job.cards) for job in jobs]
-        self._needs = {job.cards: job for job in jobs}
         self._ends: list[tuple[float, int]] = []
         self._ended_since_revision = 0
 
     def run(self) -> dict[str, Run]:
         queue, arrivals, ends = self._queue, self._arrivals, self._ends
-        needs = {cards: _need(job, self._pool) for cards, job in self._needs.items()}
+        needs = {cards: _need(cards, self._pool) for cards in {job.cards for job in self._jobs}}
         runs = {}
         while arrivals or queue.waiting:
             now = min(arrivals[-1][0] if arrivals else math.inf, ends[0][0] if ends else math.inf)
@@ -136,5 +159,5 @@ class _Replayer:
             self._queue.revise(task_id, estimate)
 
 
-def _need(job: Job, pool: Pool) -> Need:
-    return Need(job.cards, tuple(pool.clusters))
+def _need(cards: int, pool: Pool) -> Need:
+    return Need(cards, tuple(pool.clusters))

@@ -1,4 +1,4 @@
-"""The scheduling step. `decide` takes it once from a snapshot; forecasts and replays take it again and again."""
+"""The scheduling step. `decide` takes it once; forecasts and replays take it again and again."""
 
 from __future__ import annotations
 

@@ -1,0 +1,172 @@
+"""`jointflow simulate`: replay a trace, or the site's own history, under other policies or hardware."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, print_table, say
+from jointflow.errors import InputError, Problem
+from jointflow.wording import counted, duration
+
+if TYPE_CHECKING:
+    from jointflow.queue.model import Pool
+    from jointflow.queue.replay import Job, Replay
+    from jointflow.site.model import Site
+
+_FIGURES = {
+    "mean_jct_s": "mean completion",
+    "mean_wait_s": "mean wait",
+    "max_wait_s": "longest wait",
+    "makespan_s": "makespan",
+}
+
+
+def simulate(
+    trace: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[JOBS.csv]",
+            help="job_id,submit_s,gpus,duration_s,user,name. Default: the site's history.",
+        ),
+    ] = None,
+    gpus: Annotated[
+        int | None, typer.Option(metavar="N", help="One flat pool of N cards. Default: the inventory.")
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(help="fifo, skip, learned or makespan. Default: all, side by side.")
+    ] = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="8|2x8", help="Add a server of 8 cards, or two of them.")
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="SERVER[:CARD]|8|2x8", help="Take hardware away.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="7d|DATE", help="How much of the history. Default: all.")
+    ] = None,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write each job's start and end.")
+    ] = None,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Replay past jobs through the scheduler, under each policy or on other hardware."""
+    from jointflow.queue.order import POLICIES, check_policy
+    from jointflow.queue.replay import misfits, replay
+    from jointflow.site.load import load_site
+    from jointflow.site.reference import read_reference
+
+    if policy is not None:
+        check_policy(policy := policy.lower())
+    if gpus is not None and inventory:
+        raise InputError("Give --gpus or --inventory, not both.")
+    _check_destination(schedule, trace)
+    site = load_site(options.site_files(config, tasks, inventory, reference, maps), need_tasks=False)
+    jobs = _jobs(trace, since, site)
+    pool = _pool(site, gpus, add or [], remove or [])
+    if problems := misfits(jobs, pool, trace):
+        raise InputError(problems)
+
+    reference_gpu_s = read_reference(site.reference)
+    policies, chosen = [policy] if policy else POLICIES, policy or site.policy
+    results = {each: replay(jobs, pool, each, reference_gpu_s) for each in policies}
+    if schedule:
+        _write_schedule(schedule, results[chosen])
+    report = {"jobs": len(jobs), "policy": chosen, **_summary(pool, results, chosen)}
+    rows = _rows(pool, results)
+    if add or remove:
+        unchanged = _pool(site, gpus, [], [])
+        if misfits(jobs, unchanged):
+            notice("Some jobs don't fit the pool as it is, so there is nothing to compare the change with.")
+        else:
+            before = {each: replay(jobs, unchanged, each, reference_gpu_s) for each in policies}
+            report["before"] = _summary(unchanged, before, chosen)
+            rows = _rows(unchanged, before) + rows
+    if as_json:
+        print_json(report)
+        return
+    say(f"{counted(len(jobs), 'job')} from {trace or 'the history of this site'}")
+    print_table(["policy", "cards", *_FIGURES.values()], rows, right=["cards", *_FIGURES.values()])
+    if schedule:
+        say(f"Wrote the schedule under {chosen} to {schedule}.")
+
+
+def _jobs(trace: Path | None, since: str | None, site: Site) -> list[Job]:
+    if trace:
+        from jointflow.site.traces import read_jobs
+
+        if since:
+            raise InputError("--since picks from the site's history. Leave out either it or the file.")
+        return read_jobs(trace)
+    import time
+
+    from jointflow.analysis.period import next_period
+    from jointflow.ledger.database import Ledger
+    from jointflow.ledger.history import past_jobs
+
+    ledger = Ledger.open()
+    if jobs := past_jobs(ledger, *next_period(ledger, time.time(), since or "all", False)):
+        return jobs
+    hint = "Give a trace (jointflow simulate JOBS.csv), or bring in past runs with jointflow history import."
+    message = f"The site's history has no run on cards{f' since {since}' if since else ''}."
+    raise InputError(Problem(message, hint=hint))
+
+
+def _pool(site: Site, gpus: int | None, add: Sequence[str], remove: Sequence[str]) -> Pool:
+    from jointflow.queue.replay import flat_pool, pool_of
+    from jointflow.queue.resizing import resize_flat, resize_servers
+    from jointflow.site.machine import this_machine
+
+    if gpus is not None:
+        return flat_pool(resize_flat(resize_flat(gpus, [], []), add, remove))
+    servers = site.inventory or (this_machine(),)
+    if not any(server.cards for server in servers):
+        message = f"{'The inventory' if site.inventory else 'This machine'} has no cards to replay on."
+        raise InputError(Problem(message, hint="Give --gpus N or --inventory FILE."))
+    return pool_of(resize_servers(servers, add, remove))
+
+
+def _summary(pool: Pool, results: Mapping[str, Replay], chosen: str) -> dict[str, object]:
+    figures = {policy: {name: getattr(each, name) for name in _FIGURES} for policy, each in results.items()}
+    return {"cards": _cards(pool), **figures[chosen], "policies": figures}
+
+
+def _rows(pool: Pool, results: Mapping[str, Replay]) -> list[list[str]]:
+    return [
+        [policy, f"{_cards(pool):,}", *(duration(getattr(result, name)) for name in _FIGURES)]
+        for policy, result in results.items()
+    ]
+
+
+def _cards(pool: Pool) -> int:
+    return sum(len(server.cards) for cluster in pool.clusters.values() for server in cluster.servers)
+
+
+def _check_destination(schedule: Path | None, trace: Path | None) -> None:
+    if schedule and (schedule.is_dir() or not schedule.parent.is_dir()):
+        raise InputError(f"--schedule {schedule}: name a file in a folder that exists.")
+    if schedule and trace and schedule.resolve() == trace.resolve():
+        raise InputError(f"--schedule {schedule} would overwrite the trace. Name another file.")
+
+
+def _write_schedule(path: Path, result: Replay) -> None:
+    from jointflow.history.spreadsheet import write_csv
+
+    rows = ((run.job.id, _seconds(run.start_s), _seconds(run.end_s)) for run in result.schedule)
+    try:
+        write_csv(path, ["job_id", "start_s", "end_s"], rows)
+    except OSError as error:
+        raise InputError(f"--schedule {path} can't be written: {error.strerror}.") from None
+
+
+def _seconds(seconds: float) -> float:
+    return int(seconds) if float(seconds).is_integer() else seconds

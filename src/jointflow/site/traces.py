@@ -1,0 +1,71 @@
+"""Job traces for `simulate`: a row for each job, with when it came, its cards and how long it ran."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from jointflow.errors import InputError, Problem
+from jointflow.queue.replay import Job
+from jointflow.reading.suggest import quoted
+from jointflow.reading.tables import Table, read_table
+from jointflow.wording import counted
+
+MAX_JOBS = 500_000
+
+_LONGEST_S = 1e11  # seconds since 1970 fit, and milliseconds don't
+_PROBLEMS_SHOWN = 10
+_AMOUNTS = (
+    ("submit_s", "submit_time", "submit"),
+    ("gpus", "cards", "npus", "num_gpu", "num_gpus", "gpu_num"),
+    ("duration_s", "duration", "run_time"),
+)
+_LABELS = (("job_id", "id"), ("user",), ("name", "job_name", "model_name"))
+
+
+def read_jobs(path: Path) -> list[Job]:
+    """The jobs in the file's order. A row that can't be replayed is an error, never left out."""
+    table = read_table(path, expect=[name for names in (*_AMOUNTS, *_LABELS) for name in names])
+    columns = _amount_columns(table)
+    if not 0 < len(table.rows) <= MAX_JOBS:
+        raise InputError(Problem(f"Has {len(table.rows):,} jobs; a trace has 1 to {MAX_JOBS:,}.", path))
+    labels = [table.find(*names) for names in _LABELS]
+    jobs, problems = [], []
+    lines: dict[str, int] = {}
+    for (line, cells), *amounts in zip(table.rows, *map(table.numbers, columns), strict=True):
+        job_id, user, name = ("" if column is None else cells[column] for column in labels)
+        job_id = job_id or f"line-{line}"
+        faults = [
+            f"{table.columns[column]} is {quoted(cells[column]) if cells[column] else 'empty'}; {fault}."
+            for column, amount in zip(columns, amounts, strict=True)
+            if (fault := _fault(amount, whole=column == columns[1]))
+        ]
+        if lines.setdefault(job_id, line) != line:
+            faults.append(f"The id {quoted(job_id)} is on line {lines[job_id]} too. Give each job its own.")
+        problems += [Problem(fault, path, line) for fault in faults]
+        if not faults:
+            submit_s, cards, duration_s = amounts
+            jobs.append(Job(job_id, submit_s, int(cards), duration_s, user or None, name, line))
+    if rest := problems[_PROBLEMS_SHOWN:]:
+        problems[_PROBLEMS_SHOWN:] = [Problem(f"And {counted(len(rest), 'more problem')}.", path)]
+    if problems:
+        raise InputError(problems)
+    return jobs
+
+
+def _amount_columns(table: Table) -> list[int]:
+    found = {names[0]: table.find(*names) for names in _AMOUNTS}
+    if missing := [name for name, column in found.items() if column is None]:
+        hint = "A trace has the columns job_id,submit_s,gpus,duration_s and, optionally, user,name."
+        if table.find("started_at") is not None:
+            hint = "To replay a history file: jointflow history import FILE, then jointflow simulate"
+        message = f"Has no column {' or '.join(missing)}. It has {quoted(', '.join(table.columns), 200)}."
+        raise InputError(Problem(message, table.file, hint=hint))
+    return [column for column in found.values() if column is not None]
+
+
+def _fault(amount: float | None, whole: bool) -> str | None:
+    if whole and (amount is None or amount < 0 or not amount.is_integer()):
+        return "give a whole number of cards"
+    if amount is None or not 0 <= amount < _LONGEST_S:
+        return f"give {'cards' if whole else 'seconds'}, from 0 to {_LONGEST_S:.0e}"
+    return None
