@@ -194,8 +194,8 @@ def _lack(queue: Queue, need: Need, shape: Shape) -> tuple[str, int | None]:
         for at, amount in shape.reach.limits.items():
             if board.room[at] < amount:
                 limit = pool.limits[at]
-                used = counted(limit.capacity - board.room[at], "task" if limit.per_task else "card")
-                return f"the limit {limit.name} is {limit.capacity}, with {used} counted in it", at
+                used = counted(limit.capacity - board.room[at], "slot" if limit.per_task else "card")
+                return f"the limit {limit.name} is {limit.capacity}, with {used} in use", at
         return "waits for its turn", None
     if spot := unlimited.find(replace(shape, cores=0, memory=0)):
         name = board.layout.names[spot.server]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from pathlib import Path
@@ -53,15 +53,26 @@ class Replay:
 
 
 def replay(
-    jobs: Sequence[Job], pool: Pool | int, policy: str, reference_gpu_s: Sequence[float] = ()
+    jobs: Sequence[Job],
+    pool: Pool | int,
+    policy: str,
+    reference_gpu_s: Sequence[float] = (),
+    *,
+    history: Iterable[tuple[Profile, float]] = (),
 ) -> Replay:
-    """Replay jobs on a pool, or on so many cards with no servers or limits."""
+    """Replay jobs on a pool, or on so many cards with no servers or limits.
+
+    `history` has the runs that had ended before the first job came, oldest first.
+    """
     pool = flat_pool(pool) if isinstance(pool, int) else pool
     if not jobs:
         raise InputError("There are no jobs to replay.")
     if problems := misfits(jobs, pool):
         raise InputError(problems)
-    runs = _Replayer(jobs, pool, policy, Forecaster(reference_gpu_s)).run()
+    forecaster = Forecaster(reference_gpu_s)
+    for profile, duration_s in history:
+        forecaster.observe(profile, duration_s)
+    runs = _Replayer(jobs, pool, policy, forecaster).run()
     if len(runs) < len(jobs):
         raise InputError(f"The pool's drains or limits shut out {counted(len(jobs) - len(runs), 'job')}.")
     schedule = tuple(runs[str(number)] for number in range(len(jobs)))
