@@ -88,7 +88,7 @@ class Nights:
         row["placed_at"] = row["started_at"] - row["staging_s"]
         row["queued_at"] = row["placed_at"] - row["wait_s"]
         if state != "running":
-            row |= {"ended_at": at, "duration_s": duration_s}
+            row = {"ended_at": at, "released_at": at, "duration_s": duration_s} | row
         return self._add(schema.attempts, row)["id"]
 
     def run(self, name, duration_s=100.0, state="completed", at=NOW - HOUR, task=None, **values):

@@ -49,7 +49,8 @@ def distribution_chart(site: Distribution, reference: Distribution, comparison: 
         axes = figure.add_axes((0.125, 0.135, 0.84, 0.765))
         for curve, colour, name in ((site, _SITE, f"This site{kind}"), (reference, _REFERENCE, "Reference")):
             x, shares, low, high = _steps(curve)
-            axes.fill_between(x, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
+            if curve is site:
+                axes.fill_between(x, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
             layer = 3 if curve is site else 2
             axes.step(
                 [x[0], *x], [0, *shares], where="post", color=colour, linewidth=2, label=name, zorder=layer

@@ -39,7 +39,7 @@ class Score:
     value: float
     previous: float | None
     baseline: float | None
-    better: bool | None  # than the previous one; None if it is the same, or which way is better is not known
+    better: bool | None  # than the previous one; None within 1% of it, or if which way is better is not known
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _outcome(
         stand_in=run["stand_in"],
         imported=run["imported"],
         resumed=run["resumed"],
-        ended_at=None if is_open else run["ended_at"],
+        ended_at=None if is_open else run["released_at"],
         wait_s=known(run["wait_s"]),
         duration_s=known(run["duration_s"]),
         forecast_s=known(run["forecast_s"]),
@@ -141,7 +141,7 @@ def _score(metrics: Any, previous_metrics: Any) -> Score | None:
         return None
     value, previous = now[metric], before.get(metric)
     better = None
-    if previous is not None and metric in _SCORES and not math.isclose(value, previous, rel_tol=1e-3):
+    if previous is not None and metric in _SCORES and not math.isclose(value, previous, rel_tol=0.01):
         better = (value > previous) == _SCORES[metric]
     baseline = _numbers(metrics.get("baseline")).get(metric, now.get("baseline"))
     return Score(one_line(metric, 40), value, previous, baseline, better)

@@ -40,8 +40,6 @@ def render_page(report: Report, zone: tzinfo | None = None) -> str:
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters.update(
         duration=_or_dash(wording.duration),

@@ -122,7 +122,7 @@ class Report:
 def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: bool = False) -> Report:
     """Report on the runs that ended in [since, until). With `demo`, on the demo's runs and no others."""
     reference_gpu_s = read_reference(site.reference)
-    reference = Distribution.of_sample(reference_gpu_s)
+    reference = Distribution.of(reference_gpu_s)
     with ledger.reading() as connection:
         runs = load_runs(connection, since, until, demo)
         ran = runs.ran
@@ -130,6 +130,7 @@ def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: boo
         forecasts = score_forecasts(connection, ran, since, until, demo)
         paces, new_tasks = find_paces(connection, runs, since)
         timeline = lay_out(connection, ran)
+        what_if = replay_period(connection, runs, site, reference_gpu_s)
         notices = _notices(connection, runs, until, demo, ZoneInfo(site.schedule.timezone))
     comparison, curve = compare(ran, reference)
     return Report(
@@ -152,7 +153,7 @@ def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: boo
             floor_gpu_s=reference_gpu_s[0],
             tail_share=tail_share(reference_gpu_s),
         ),
-        what_if=replay_period(ran, site, reference_gpu_s),
+        what_if=what_if,
         timeline=timeline,
         curves=(curve, reference),
         runs=runs.period,

@@ -15,7 +15,16 @@ from jointflow.ledger.history import ATTEMPTS_IN_BATCHES, IMPORTED_END, STAND_IN
 from jointflow.ledger.schema import attempts, batches, imported_runs, tasks
 
 _TEXTS = ("id", "name", "user", "state", "reason", "batch_id", "cluster", "server", "card_type", "variant")
-_NUMBERS = ("queued_at", "placed_at", "started_at", "ended_at", "wait_s", "staging_s", "duration_s")
+_NUMBERS = (
+    "queued_at",
+    "placed_at",
+    "started_at",
+    "released_at",
+    "ended_at",
+    "wait_s",
+    "staging_s",
+    "duration_s",
+)
 _FORECAST = ("forecast_s", "forecast_low_s", "forecast_high_s")
 _FLAGS = ("ran", "imported", "stand_in", "resumed")
 _COLUMNS = (*_TEXTS, "cards", *_NUMBERS, *_FORECAST, *_FLAGS)
@@ -51,9 +60,12 @@ def load_runs(connection: sa.Connection, since: float, until: float, demo: bool)
     open_at_the_end = table["ended_at"].isna() | (table["ended_at"] >= until)
     running = open_at_the_end & table["ran"]
     table.loc[running, ["state", "reason"]] = [State.RUNNING.value, ""]
-    table.loc[running, "duration_s"] = (until - table["started_at"]).clip(lower=0)
+    table.loc[running, "duration_s"] = (
+        table["released_at"].fillna(until).clip(upper=until) - table["started_at"]
+    ).clip(lower=0)
     table.loc[open_at_the_end & ~table["ran"] & ~table["state"].isin(OPEN_STATES), "state"] = "waiting"
     table.loc[open_at_the_end, "ended_at"] = until
+    table["released_at"] = table[["released_at", "ended_at"]].min(axis="columns")
     table["gpu_s"] = table["duration_s"] * table["cards"]
 
     period = table[table["ended_at"] >= since]

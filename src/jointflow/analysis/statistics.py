@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 
 _FEWEST_FOR_AN_INTERVAL = 6  # with fewer, even the whole range holds the median less than 95% of the time
+_TAIL = 0.025
 _ROUNDING = 1e-9
 
 
@@ -23,29 +24,44 @@ class Distribution:
     shares: Floats
     low: Floats  # NaN where the band is not defined
     high: Floats
+    high_at_zero: float = 0.0  # the band's top before the first value
 
     @classmethod
     def of(cls, exact: ArrayLike, at_least: ArrayLike = ()) -> Distribution:
         exact, at_least = np.asarray(exact, dtype=float), np.asarray(at_least, dtype=float)
-        if not at_least.size and exact.size < _FEWEST_FOR_AN_INTERVAL:
-            return cls.of_sample(exact)
-        from scipy import stats  # slow to import, and a quiet night needs none of it
+        return cls._censored(exact, at_least) if at_least.size else cls._whole(exact)
+
+    @classmethod
+    def _whole(cls, exact: Floats) -> Distribution:
+        """The empirical curve, with Clopper and Pearson's exact band."""
+        values, counts = np.unique(exact, return_counts=True)
+        done, total = counts.cumsum(), exact.size
+        if total < _FEWEST_FOR_AN_INTERVAL:
+            return cls._without_band(values, done / max(total, 1))
+        from scipy.special import betaincinv
+
+        low = betaincinv(done, total - done + 1, _TAIL)
+        high = np.append(betaincinv(done[:-1] + 1, total - done[:-1], 1 - _TAIL), 1.0)
+        return cls(values, done / total, low, high, 1 - _TAIL ** (1 / total))
+
+    @classmethod
+    def _censored(cls, exact: Floats, at_least: Floats) -> Distribution:
+        from scipy import stats  # takes over a second to import, and most nights have no unfinished run
 
         curve = stats.ecdf(stats.CensoredData(uncensored=exact, right=at_least)).cdf
         if exact.size < _FEWEST_FOR_AN_INTERVAL:
-            unknown = np.full(curve.quantiles.size, np.nan)
-            return cls(curve.quantiles, curve.probabilities, unknown, unknown)
+            return cls._without_band(curve.quantiles, curve.probabilities)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # the band is undefined at shares of 0 and 1
-            band = curve.confidence_interval(0.95, method="log-log")
-        return cls(curve.quantiles, curve.probabilities, band.low.probabilities, band.high.probabilities)
+            band = curve.confidence_interval(1 - 2 * _TAIL, method="log-log")
+        at_risk = exact.size + np.count_nonzero(at_least >= exact.min())
+        low, high = band.low.probabilities, band.high.probabilities
+        return cls(curve.quantiles, curve.probabilities, low, high, 1 - _TAIL ** (1 / at_risk))
 
     @classmethod
-    def of_sample(cls, exact: ArrayLike) -> Distribution:
-        """The plain empirical curve, with no band."""
-        values, counts = np.unique(np.asarray(exact, dtype=float), return_counts=True)
+    def _without_band(cls, values: Floats, shares: Floats) -> Distribution:
         unknown = np.full(values.size, np.nan)
-        return cls(values, counts.cumsum() / max(counts.sum(), 1), unknown, unknown)
+        return cls(values, shares, unknown, unknown)
 
     def quantile(self, share: float) -> float | None:
         """The middle of a flat step, as for an even count's median. None if too many runs are unfinished."""
@@ -54,8 +70,9 @@ class Distribution:
         return reached if reached is None or passed is None else (reached + passed) / 2
 
     def interval(self, share: float) -> tuple[float | None, float | None]:
-        """Brookmeyer and Crowley's 95% interval for a quantile. An open end is None."""
-        return self._first(self.high >= share), self._first(self.low >= share)
+        """A quantile's 95% interval: where the band holds the share. An open end is None."""
+        low = None if self.high_at_zero >= share else self._first(self.high >= share)
+        return low, self._first(self.low >= share)
 
     def share_by(self, values: ArrayLike) -> Floats:
         return np.concatenate(([0.0], self.shares))[np.searchsorted(self.values, values, side="right")]

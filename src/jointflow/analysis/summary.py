@@ -33,6 +33,7 @@ _REASON_WORDS = {
     "stalled": "went silent",
     "node_lost": "its server was lost",
     "store": "trouble with the store",
+    "damaged_copy": "the stored copy of its data was damaged",
     "setup": "could not start",
     "dependency": "a task before it did not complete",
     "batch_lost": "its batch was lost",
@@ -126,7 +127,8 @@ def where_time_went(report: Report) -> str:
     spent = f"{counted(usage.runs, 'run')} spent {', '.join(phases) or 'no time that was recorded'}."
     if not usage.lost_gpu_s:
         return spent
-    return f"{spent} {percent(usage.lost_gpu_s / usage.gpu_s)} of the GPU time went to runs that did not complete."
+    lost = percent(usage.lost_gpu_s / usage.gpu_s)
+    return f"{spent} {lost} of the GPU time went to runs that did not complete."
 
 
 def how_it_compares(report: Report) -> str:

@@ -49,8 +49,8 @@ def lay_out(connection: sa.Connection, ran: pd.DataFrame) -> Timeline | None:
     drawn: list[Bar] = []
     bar_count = 0
     for run in reversed(latest.to_dict("records")):
-        started_at = run["ended_at"] if pd.isna(run["started_at"]) else run["started_at"]
-        bar = Bar(run["name"] or run["id"], run["state"], run["placed_at"], started_at, run["ended_at"])
+        started_at = run["released_at"] if pd.isna(run["started_at"]) else run["started_at"]
+        bar = Bar(run["name"] or run["id"], run["state"], run["placed_at"], started_at, run["released_at"])
         cards = [] if run["imported"] else devices[run["id"]].devices
         names = [f"{run['server']}:{card}" for card in cards]
         names = names or _free_row(lanes, "imported" if run["imported"] else "no card", bar)

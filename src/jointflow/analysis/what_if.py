@@ -8,8 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import sqlalchemy as sa
 
+from jointflow.analysis.runs import Runs
 from jointflow.endings import State
+from jointflow.hardware import Cluster
+from jointflow.ledger.codec import decode
+from jointflow.ledger.schema import batches
+from jointflow.queue.model import Profile
 from jointflow.queue.replay import Job, replay
 from jointflow.site.model import Site
 from jointflow.wording import counted, duration
@@ -41,20 +47,23 @@ class WhatIf:
     advice: str
 
 
-def replay_period(ran: pd.DataFrame, site: Site, reference_gpu_s: Sequence[float]) -> WhatIf | None:
-    """One flat pool. Stand-in runs shared a machine's cores, not cards, so the larger kind is replayed alone."""
-    ended = ran[(ran["state"] != State.RUNNING) & (ran["ended_at"] > ran["placed_at"])]
+def replay_period(
+    connection: sa.Connection, runs: Runs, site: Site, reference_gpu_s: Sequence[float]
+) -> WhatIf | None:
+    """On one flat pool. Stand-in runs shared cores, not cards, so only the commoner kind is replayed."""
+    ran = runs.ran
+    ended = ran[(ran["state"] != State.RUNNING) & (ran["released_at"] > ran["placed_at"])]
     stand_ins, on_cards = ended[ended["stand_in"]], ended[~ended["stand_in"] & (ended["cards"] > 0)]
-    if len(stand_ins) > len(on_cards):
-        runs, unit = stand_ins.assign(cards=1), "slot"
-        cards, pool = _most_in_use(runs), "the most that this machine ran at once"
-    else:
-        runs, unit = on_cards, "card"
-        cards, pool = _cards(runs, site)
-    if len(runs) < 2:
+    stood_in = len(stand_ins) > len(on_cards)
+    chosen = stand_ins.assign(cards=1) if stood_in else on_cards
+    if len(chosen) < 2:
         return None
+    cards, pool = _most_in_use(chosen), "the most that were in use at once"
+    if not stood_in and (owned := _cards_owned(connection, chosen, site)) >= cards:
+        cards, pool = owned, "all that the site has"
 
-    jobs = _jobs(runs.sort_values(["queued_at", "placed_at"]).tail(MOST_JOBS))
+    chosen = chosen.sort_values(["queued_at", "placed_at"]).tail(MOST_JOBS)
+    jobs, history = _jobs(chosen), _history(runs.completed, chosen["queued_at"].min(), stood_in)
     settings = [(policy, cards) for policy in dict.fromkeys((site.policy, *POLICIES))]
     settings += [(site.policy, more) for more in sorted({math.ceil(cards * growth) for growth in _GROWTH})]
     scenarios = []
@@ -62,31 +71,30 @@ def replay_period(ran: pd.DataFrame, site: Site, reference_gpu_s: Sequence[float
         result = replay(jobs, size, policy, reference_gpu_s)
         figures = result.mean_wait_s, result.max_wait_s, result.mean_jct_s, result.makespan_s
         scenarios.append(Scenario(policy, size, *figures))
+    unit = "slot" if stood_in else "card"
     return WhatIf(len(jobs), len(ended) - len(jobs), unit, pool, tuple(scenarios), _advice(scenarios, unit))
 
 
-def _cards(runs: pd.DataFrame, site: Site) -> tuple[int, str]:
-    """The inventory's cards, unless the runs show that they ran on something else."""
-    in_use = _most_in_use(runs)
-    servers = site.inventory or ()
-    if not runs["imported"].any():  # the local executor has only this machine's part of the inventory
-        used = set(runs["server"])
-        servers = tuple(server for server in servers if len(used) > 1 or server.name in used)
-    owned = sum(len(server.cards) for server in servers)
-    return (
-        (owned, "as in the inventory") if owned >= in_use else (in_use, "the most that were in use at once")
+def _cards_owned(connection: sa.Connection, runs: pd.DataFrame, site: Site) -> int:
+    """The cards that the last batch could use; for imported runs, the inventory's."""
+    if runs["imported"].any():
+        return sum(len(server.cards) for server in site.inventory or ())
+    clusters = connection.scalar(sa.select(batches.c.clusters).filter_by(id=runs["batch_id"].iloc[-1]))
+    real = (cluster for each in clusters.values() if not (cluster := decode(Cluster, each)).stand_in)
+    return len(
+        {(server.name, card.index) for each in real for server in each.servers for card in server.cards}
     )
 
 
 def _most_in_use(runs: pd.DataFrame) -> int:
-    moments = np.concatenate((runs["placed_at"], runs["ended_at"]))
+    moments = np.concatenate((runs["placed_at"], runs["released_at"]))
     changes = np.concatenate((runs["cards"], -runs["cards"]))
-    return int(changes[np.lexsort((changes, moments))].cumsum().max(initial=0))
+    return int(changes[np.lexsort((changes, moments))].cumsum().max())
 
 
 def _jobs(runs: pd.DataFrame) -> list[Job]:
     submits = runs["queued_at"] - runs["queued_at"].min()
-    held = runs["ended_at"] - runs["placed_at"]
+    held = runs["released_at"] - runs["placed_at"]
     rows = zip(submits, runs["cards"], held, runs["user"], runs["name"], strict=True)
     return [
         Job(str(number), submit_s, cards, held_s, user or None, name)
@@ -94,27 +102,37 @@ def _jobs(runs: pd.DataFrame) -> list[Job]:
     ]
 
 
+def _history(completed: pd.DataFrame, before: float, stood_in: bool) -> list[tuple[Profile, float]]:
+    """What forecasts knew of these tasks when the replay begins."""
+    whole = (completed["stand_in"] == stood_in) & ~completed["resumed"] & (completed["duration_s"] > 0)
+    earlier = completed[whole & (completed["ended_at"] <= before)].tail(MOST_JOBS)
+    return [
+        (Profile(name, user or None, 1 if stood_in else cards), duration_s)
+        for name, user, cards, duration_s in earlier[["name", "user", "cards", "duration_s"]].to_numpy()
+    ]
+
+
 def _advice(scenarios: Sequence[Scenario], unit: str) -> str:
     now, *others = scenarios
     if now.mean_wait_s < _WORTH_SAYING * now.mean_jct_s:
-        return f"Runs hardly wait for {unit}s, so neither another policy nor more {unit}s would have helped much."
+        return f"Runs hardly wait, so neither another policy nor more {unit}s would have helped much."
+    policies = [scenario for scenario in others if scenario.cards == now.cards]
+    quickest = min(policies, key=lambda scenario: scenario.mean_jct_s)
+    earliest = min(policies, key=lambda scenario: scenario.makespan_s)
+    advice = "No other policy would have done much better."
+    if best := next((scenario for scenario in (quickest, earliest) if _gain(now, scenario)), None):
+        advice = f"The {best.policy} policy would have {_gain(now, best)}."
+    for larger in others[len(policies) :]:
+        if gain := _gain(now, larger):
+            return f"{advice} {counted(larger.cards - now.cards, f'more {unit}')} would have {gain}."
+    return f"{advice} More {unit}s would have changed little."
 
-    def saving(scenario: Scenario) -> float:
-        return now.mean_jct_s - scenario.mean_jct_s
 
-    def gain(scenario: Scenario) -> str:
-        return f"would have brought results {duration(saving(scenario))} sooner on average"
-
-    useful = [scenario for scenario in others if saving(scenario) >= _WORTH_SAYING * now.mean_jct_s]
-    policy = max((scenario for scenario in useful if scenario.cards == now.cards), key=saving, default=None)
-    larger = next((scenario for scenario in useful if scenario.cards > now.cards), None)
-    return " ".join(
-        (
-            f"The {policy.policy} policy {gain(policy)}."
-            if policy
-            else "No other policy would have done much better.",
-            f"{counted(larger.cards - now.cards, f'more {unit}')} {gain(larger)}."
-            if larger
-            else f"More {unit}s would have changed little.",
-        )
-    )
+def _gain(now: Scenario, other: Scenario) -> str | None:
+    sooner_s, earlier_s = now.mean_jct_s - other.mean_jct_s, now.makespan_s - other.makespan_s
+    if sooner_s >= _WORTH_SAYING * now.mean_jct_s:
+        return f"brought results {duration(sooner_s)} sooner on average"
+    if earlier_s >= _WORTH_SAYING * now.makespan_s:
+        cost = f", with results {duration(-sooner_s)} later on average" if sooner_s <= -1 else ""
+        return f"finished it all {duration(earlier_s)} earlier{cost}"
+    return None

@@ -71,7 +71,7 @@ def _run(ad: Ad) -> PastRun | None:
 
 
 def _duration(ad: Ad, status: float, started_at: float) -> float:
-    """Of its last start. RemoteWallClockTime adds up all of a job's starts, and only those that have ended."""
+    """Of its last start. RemoteWallClockTime adds up all the starts that have ended."""
     if status in _RUNNING:
         return (_number(ad, "ServerTime") or started_at) - started_at
     wall_s = _number(ad, "RemoteWallClockTime")

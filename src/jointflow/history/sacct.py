@@ -11,7 +11,10 @@ from jointflow.history.model import NEVER_STARTED, History, PastRun, parse_state
 from jointflow.reading.tables import Table
 from jointflow.reading.values import day_orders, parse_duration, parse_moment
 
-COMMAND = "sacct --allusers --parsable2 --starttime 2025-01-01 --format JobID,JobName,User,State,Submit,Start,Elapsed,AllocTRES"
+COMMAND = (
+    "sacct --allusers --parsable2 --starttime now-90days "
+    "--format JobID,JobName,User,State,Submit,Start,Elapsed,AllocTRES"
+)
 COLUMNS = {
     "id": ("JobID", "JobIDRaw"),
     "name": ("JobName",),

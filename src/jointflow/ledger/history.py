@@ -68,7 +68,7 @@ def past_jobs(ledger: Ledger, since: float, until: float, *, demo: bool = False)
     """Every run that held cards and ended in [since, until), in order of submit time, counted from 0."""
     from jointflow.queue.replay import Job
 
-    held_s = attempts.c.ended_at - attempts.c.placed_at
+    held_s = sa.func.coalesce(attempts.c.released_at, attempts.c.ended_at) - attempts.c.placed_at
     ours = (
         sa.select(attempts.c.id, attempts.c.queued_at, attempts.c.cards, held_s, tasks.c.user, tasks.c.name)
         .select_from(ATTEMPTS_IN_BATCHES)

@@ -11,7 +11,7 @@ from jointflow.site.model import Reference
 
 _SECONDS_IN = {"seconds": 1.0, "minutes": 60.0, "hours": 3600.0}
 _UNITS = (*(f"gpu_{unit}" for unit in _SECONDS_IN), *_SECONDS_IN)
-_UNIT_BY_COLUMN = {"gpu_s": "gpu_seconds", **{unit: unit for unit in _UNITS[:3]}, "duration_s": "seconds"}
+_UNIT_BY_COLUMN = {**{unit: unit for unit in _UNITS[:3]}, "duration_s": "seconds"}
 _DURATION_COLUMNS = (*_UNIT_BY_COLUMN, "duration", "run_time", "elapsed")
 _CARD_COLUMNS = ("gpus", "cards", "npus", "gpu", "num_gpu", "num_gpus", "gpu_num", "ngpus", "gpu_count")
 _STARTS_WITH_A_NUMBER = re.compile(r'\s*"?[\d.,]+(?:[eE][+-]?\d+)?"?[ \t]*(?:\n|$)')

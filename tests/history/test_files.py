@@ -1,0 +1,184 @@
+from collections import Counter
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jointflow.errors import InputError
+from jointflow.history.files import read_history, write_history
+from jointflow.history.model import PastRun
+
+MIDNIGHT = 1_735_689_600  # 2025-01-01 UTC
+HEADER = "job_id,name,started_at,gpus,duration_s,state\n"
+SACCT = """\
+JobID|JobName|User|State|Submit|Start|Elapsed|AllocTRES
+10|bert|mei|COMPLETED|2025-01-01T00:00:00|2025-01-01T00:01:00|1-02:03:04|cpu=8,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80
+10.batch|batch||COMPLETED|2025-01-01T00:01:00|2025-01-01T00:01:00|1-02:03:04|cpu=8,gres/gpu=2
+11_3|"best" run|bo|CANCELLED by 501|2025-01-01T00:00:00|2025-01-01T00:00:00|05:30|gres/gpu:v100=1,gres/gpu:a100=1
+11_[4-9]|sweep|bo|PENDING|2025-01-01T00:00:00|Unknown|00:00:00|
+12+0|prep|bo|OUT_OF_MEMORY|2025-01-01T00:00:00|2025-01-01T00:00:00|00:00:09|cpu=1,gres/gpuutil=0
+13|ascend|bo|RUNNING|2025-01-01T00:00:00|2025-01-01T00:00:00|00:10:00|gres/npu=8
+"""
+HABROK_COLUMNS = (
+    "JobID,JobName,User,Partition,NodeList,NNodes,NCPUs,NTasks,State,Submit,Start,End,Timelimit,Elapsed,"
+    "TotalCPU,CPUTime,UserCPU,SystemCPU,ReqMem,MaxRSS,MaxVMSize,ReqTRES,AllocTRES"
+)
+
+
+def read(tmp_path, text, encoding="utf-8", zone=UTC, **options):
+    (tmp_path / "runs.txt").write_bytes(text.encode(encoding))
+    return read_history(tmp_path / "runs.txt", zone=zone, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (f"{HEADER}7,图像分类任务,2025-01-01T08:00:00+08:00,2,90.5,completed\n", "utf-8"),
+        (f"{HEADER}7,图像分类任务,{MIDNIGHT},2.0,90.5,COMPLETED\r\n", "utf-8-sig"),
+        (
+            f"March\n\n{HEADER.upper().replace(',', ';')}7;图像分类任务;2025/1/1 0:00;2;90,5;Succeeded\n;;;\n",
+            "gbk",
+        ),
+    ],
+)
+def test_our_csv_is_read_however_it_was_saved(tmp_path, text, encoding):
+    assert read(tmp_path, text, encoding).runs == [
+        PastRun("7", "图像分类任务", MIDNIGHT, 2, 90.5, "completed")
+    ]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "2,a,2025-01-01,1,-5,completed",
+        "2,a,2025-01-01,1.5,5,completed",
+        "2,a,2025-01-01,1,1e300,completed",
+        "2,a,2025-01-01,,5,completed",
+        "2,a,01/02/2025,1,5,completed",
+        "2,a,9999-01-01,1,5,completed",
+        "2,a,2025-01-01,1,5,fine",
+        "2,a,b,2025-01-01,1,5,completed",
+        ",a,2025-01-01,1,5,completed",
+    ],
+)
+def test_a_bad_row_of_our_csv_is_refused_by_its_line(tmp_path, row):
+    with pytest.raises(InputError, match=r"runs\.txt:3"):
+        read(tmp_path, f"{HEADER}1,a,2025-01-01,1,5,completed\n{row}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "empty"),
+        ("job_id,name,started_at\n", "no column gpus, duration_s, state"),
+        (SACCT.partition("\n")[2], "--columns"),
+        ("JobID    JobName   State\n-----    -------   -----\n1        a   COMPLETED\n", "--parsable2"),
+        ("JobID|JobName|State\n1|a|COMPLETED\n", "no column Start, Elapsed"),
+        ("PAR1 cut short", "not a Parquet file"),
+    ],
+)
+def test_a_file_that_is_no_history_is_refused_with_the_fix(tmp_path, text, said):
+    with pytest.raises(InputError, match=said):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize("delimiter", ["|", "☃", "::|", "\t"])
+@pytest.mark.parametrize("header", [True, False])
+def test_sacct_gives_jobs_without_their_steps(tmp_path, delimiter, header):
+    names, _, rows = SACCT.partition("\n")
+    options = {} if header else {"columns": names.split("|"), "delimiter": delimiter}
+    history = read(tmp_path, (SACCT if header else rows).replace("|", delimiter), **options)
+    assert history.runs == [
+        PastRun("10", "bert", MIDNIGHT + 60, 2, 93_784, "completed", "mei", MIDNIGHT, "a100"),
+        PastRun("11_3", '"best" run', MIDNIGHT, 2, 330, "cancelled", "bo", MIDNIGHT, "a100+v100"),
+        PastRun("12+0", "prep", MIDNIGHT, 0, 9, "failed", "bo", MIDNIGHT),
+        PastRun("13", "ascend", MIDNIGHT, 8, 600, "running", "bo", MIDNIGHT),
+    ]
+    assert (history.skipped, history.unreadable) == ({"job steps": 1, "never started": 1}, [])
+
+
+def test_sacct_times_are_in_the_zone_given(tmp_path):
+    assert read(tmp_path, SACCT, zone=ZoneInfo("Asia/Shanghai")).runs[1].started_at == MIDNIGHT - 8 * 3600
+
+
+def test_odd_rows_of_sacct_are_reported_and_the_rest_are_read(tmp_path):
+    odd = "14|a|b|bo|COMPLETED|2025-01-01T00:00:00|2025-01-01T00:00:00|00:10:00|cpu=1\n15|cut|bo|COMPLETED|2025-01"
+    history = read(tmp_path, SACCT + odd)
+    assert (len(history.runs), [problem.line for problem in history.unreadable]) == (4, [8, 9])
+
+
+def test_condor_ads_give_their_last_values(tmp_path):
+    ads = f"""\
+ClusterId = 5\nProcId = 1\nOwner = "mei"\nCmd = "/home/mei/train.sh"\nJobStatus = 2\nQDate = {MIDNIGHT - 5}
+JobCurrentStartDate = {MIDNIGHT}\nRequestGpus = 2\nRemoteWallClockTime = 60.0\nExitCode = 1\nJobStatus = 4
+*** Offset = 0 ClusterId = 5 ProcId = 1
+ClusterId = 6\nJobBatchName = "a \\"b\\""\nJobStatus = 4\nNumJobStarts = 2\nJobCurrentStartDate = {MIDNIGHT}
+CompletionDate = {MIDNIGHT + 30}\nRemoteWallClockTime = 500.0\nRequestGPUs = Size / 2\nAssignedGPUs = "GPU-1"
+
+ClusterId = 7\nJobStatus = 3
+
+ClusterId = 8\nJobStatus = done
+"""
+    history = read(tmp_path, ads)
+    assert history.runs == [
+        PastRun("5.1", "train.sh", MIDNIGHT, 2, 60, "failed", "mei", MIDNIGHT - 5),
+        PastRun("6.0", 'a "b"', MIDNIGHT, 1, 30, "completed"),
+    ]
+    assert (history.skipped, len(history.unreadable)) == ({"never started": 1}, 1)
+
+
+def test_real_slurm_accounting_is_read_to_the_last_row(shared):
+    path = shared / "accounting/sacct-habrok.txt"
+    history = read_history(path, zone=UTC, columns=HABROK_COLUMNS.split(","), delimiter="☃")
+    runs = {run.job_id: run for run in history.runs}
+    assert (len(runs) + history.skipped.total(), history.unreadable) == (242, [])
+    assert (runs["7971484"].gpus, runs["7971484"].card_type, runs["7971484"].duration_s) == (4, "a100", 233)
+    assert (runs["7195760"].state, runs["7195760"].duration_s) == ("timeout", 864_027)
+    assert runs["5908801_3"].duration_s == 103_046
+
+
+def test_real_condor_history_is_read(shared):
+    runs = read_history(shared / "accounting/condor-history-long.txt").runs
+    assert Counter(run.state for run in runs) == {"completed": 10}
+    assert runs[0] == PastRun("377260.0", "", 1_290_671_460, 0, 910, "completed", "vdtuser03", 1_290_671_437)
+
+
+names = st.text("ab数据=+-@'\",;|\n ", max_size=8).map(str.strip)
+runs = st.builds(
+    PastRun,
+    job_id=names.filter(bool),
+    name=names,
+    started_at=st.integers(10**15, 2 * 10**15).map(lambda microseconds: microseconds / 1e6),
+    gpus=st.integers(0, 512),
+    duration_s=st.floats(0, 1e7),
+    state=st.sampled_from(["completed", "failed", "cancelled", "timeout", "running"]),
+    user=st.none() | names.filter(bool),
+    submitted_at=st.sampled_from([None, 9e8]),
+    card_type=st.none() | names.filter(bool),
+)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@given(runs=st.lists(runs, max_size=5))
+def test_what_is_written_reads_back_the_same(tmp_path_factory, suffix, runs):
+    path = tmp_path_factory.getbasetemp() / f"round-trip{suffix}"
+    write_history(path, runs)
+    assert read_history(path).runs == runs
+
+
+def test_no_exported_cell_is_a_formula(tmp_path):
+    write_history(
+        tmp_path / "out.csv", [PastRun("+1", "=SUM(A1)", MIDNIGHT, 1, 5.0, "failed", "@x", None, "\t-2")]
+    )
+    row = (tmp_path / "out.csv").read_text().splitlines()[1]
+    assert row == "'+1,'=SUM(A1),2025-01-01T00:00:00+00:00,1,5.0,failed,'@x,,'\t-2"
+
+
+def test_parquet_of_a_newer_version_is_refused(tmp_path):
+    pq.write_table(pa.table({"job_id": ["1"]}, metadata={"jointflow.history": "2"}), tmp_path / "new.parquet")
+    with pytest.raises(InputError, match="newer jointflow"):
+        read_history(tmp_path / "new.parquet")
