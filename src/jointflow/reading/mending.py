@@ -1,4 +1,4 @@
-"""What editors and input methods do to YAML, undone. Only punctuation changes, and lines keep their numbers."""
+"""What editors and input methods do to YAML, undone. Only punctuation changes, and no line moves."""
 
 from __future__ import annotations
 
@@ -123,8 +123,9 @@ class _Mender:
 
     def _literal_body(self, start: int) -> str:
         """The lines below a `|` or `>`, which are someone's own text."""
-        lead = re.match(r"[ -]*", self.text[self.line_start : self.at])
-        indent = len(lead[0].rstrip(" ")) - 1 if lead and not self.in_value else len(lead[0]) if lead else 0
+        before = self.text[self.line_start : self.at]
+        # Its lines are indented past its key or, in a list, past its dash.
+        indent = len(before) - len(before.lstrip(" -")) if self.in_value else before.rfind("-")
         body = re.compile(rf"(?:\n {{{max(indent, 0) + 1}}}[^\n]*|\n *(?=\n))*+").match(self.text, start)
         return body[0] if body else ""
 

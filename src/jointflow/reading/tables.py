@@ -2,45 +2,34 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from jointflow import wording
 from jointflow.errors import InputError, Problem
+from jointflow.reading.records import Row, header_index, likeliest_delimiter, read_records
 from jointflow.reading.suggest import name_key, quoted
-from jointflow.reading.text import MAX_BYTES, read_text
+from jointflow.reading.text import read_text
 from jointflow.reading.values import DecimalMark, day_orders, decimal_marks, parse_moment, parse_number
 
-MAX_COLUMNS = 16_384  # as in Excel
+__all__ = ["Row", "Table", "parse_table", "read_table"]
 
-_ONE_COLUMN = "\x1f"  # a separator that no such file holds
-_DELIMITERS = (",", "\t", ";", "|", "，")
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 1_000_000
+MAX_LINES = 5_000_000
+MAX_CELLS = 50_000_000
+
 _PROBLEMS_SHOWN = 10
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _SIMPLE_NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
-
-csv.field_size_limit(MAX_BYTES)
-
-
-class Row(NamedTuple):
-    line: int
-    cells: tuple[str, ...]  # stripped, and one for each column
 
 
 @dataclass(frozen=True)
 class Table:
     file: Path | str
     columns: tuple[str, ...]
-    rows: list[Row]
+    rows: list[Row]  # each with one stripped cell for each column
     delimiter: str = ","
     unread: list[Problem] = field(default_factory=list)  # only under `lenient`
 
@@ -124,19 +113,21 @@ def parse_table(
     if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         text, delimiter = text[declared.end() :], delimiter or declared[1]
     expected = {name_key(name) for name in expect}
-    delimiter = delimiter or _likeliest_delimiter(text, expected, columns)
-    records = _read_records(text, file, delimiter)
+    delimiter = delimiter or likeliest_delimiter(text, expected, columns)
+    _check_size(text.count("\n"), text.count(delimiter), file)
+    records = read_records(text, file, delimiter)
     if columns is None:
         if not records:
             raise InputError(Problem("Is empty: it has no header row.", file))
-        start = _header_index(records[:_SAMPLE_ROWS], expected)
+        start = header_index(records, expected)
         columns, records = records[start].cells, records[start + 1 :]
     header, width = tuple(columns), len(columns)
+    _check_size(len(records), len(records) * width, file)
     rows, unread = [], []
     for row in records:
         if len(row.cells) != width:
             if any(row.cells[width:]):
-                message = f"Has {_extent(row)} cells, and the header has {width}."
+                message = f"Has {row.extent} cells, and the header has {width}."
                 hint = f"Put double quotes around a cell that holds {delimiter!r}."
                 unread.append(Problem(message, file, row.line, hint))
                 continue
@@ -148,82 +139,9 @@ def parse_table(
     return Table(file, header, rows, delimiter, unread)
 
 
-def _read_records(text: str, file: Path | str, delimiter: str) -> list[Row]:
-    try:
-        return list(_records(text, file, delimiter))
-    except InputError:
-        if delimiter in ",;":
-            raise
-        # Programs that write tabs or bars quote nothing, so a cell may begin with a lone quote.
-        return list(_records(text, file, delimiter, quotes=False))
-
-
-def _records(text: str, file: Path | str, delimiter: str, quotes: bool = True) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=None),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-    )
-    line = 1
-    try:
-        for record in reader:
-            if len(record) > MAX_COLUMNS:
-                raise InputError(Problem(f"Is over the limit of {MAX_COLUMNS:,} columns.", file, line))
-            if any(cells := tuple(map(str.strip, record))):
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error:
-        hint = 'Close the quote, and write a quote inside a cell twice: "".'
-        raise InputError(Problem("A quoted cell does not end as it should.", file, line, hint)) from None
-
-
-def _likeliest_delimiter(text: str, expected: set[str], columns: Sequence[str] | None) -> str:
-    def fit(delimiter: str) -> tuple[float, ...]:
-        sample = _sample(text[:_SAMPLE_CHARACTERS], delimiter)
-        if not sample:
-            return ()
-        start = 0 if columns else _header_index(sample, expected)
-        header = columns or sample[start].cells
-        named = sum(name_key(cell) in expected for cell in header)
-        agreeing = sum(len(row.cells) == len(header) for row in sample[start:]) / len(sample)
-        # A decimal comma splits the rows of a one-column file but not its header.
-        split = len(header) > 1 and (bool(columns) or not _is_data(sample[start]) or start == 0)
-        return named, split or delimiter == _ONE_COLUMN, split, agreeing, len(header)
-
-    return max((*(each for each in _DELIMITERS if each in text), _ONE_COLUMN), key=fit)
-
-
-def _sample(text: str, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
-    try:
-        rows.extend(
-            islice(
-                _records(text, "", delimiter, quotes=delimiter in ",;" or '\n"' in "\n" + text), _SAMPLE_ROWS
-            )
-        )
-    except InputError:
-        pass
-    return rows
-
-
-def _header_index(sample: list[Row], expected: set[str]) -> int:
-    """The row with most expected names; or else the first that is nearly as wide as the rest."""
-    named = [len(expected.intersection(map(name_key, row.cells))) for row in sample] if expected else [0]
-    usual = Counter(map(_extent, reversed(sample))).most_common(1)[0][0]
-    first_wide = next(index for index, row in enumerate(sample) if 2 * _extent(row) > usual)
-    if max(named) == 0:
-        return 0 if first_wide and _is_data(sample[first_wide]) and _extent(sample[0]) > 1 else first_wide
-    return named.index(max(named))
-
-
-def _is_data(row: Row) -> bool:
-    return all(not cell or decimal_marks(cell) for cell in row.cells)
-
-
-def _extent(row: Row) -> int:
-    return max(index for index, cell in enumerate(row.cells) if cell) + 1
+def _check_size(lines: int, cells: int, file: Path | str) -> None:
+    if lines > MAX_LINES or cells > MAX_CELLS:
+        raise InputError(Problem(f"Is over the limit of {MAX_LINES:,} lines or {MAX_CELLS:,} cells.", file))
 
 
 def _refuse(problems: list[Problem]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
 
 from jointflow.reading.suggest import quoted
@@ -15,8 +15,8 @@ DecimalMark = Literal[".", ","]
 _LONGEST_VALUE = 400
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group} '’_][0-9]{{3}})+|[0-9]+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
-        r"(?:[eE][+-]?[0-9]+)?"
+        rf"[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group} '’_][0-9]{{3}})+|[0-9]+)(?:[{mark}][0-9]*)?"
+        rf"|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
     )
     for mark, group in ((".", ","), (",", "."))
 }
@@ -45,7 +45,7 @@ def parse_number(text: str, decimal: DecimalMark | None = None) -> float:
     marks = decimal_marks(plain)
     if decimal is None and len(marks) == 2 and "," in plain:
         raise ValueError(
-            f"{quoted(text)} could be {plain.replace(',', '')} or {plain.replace(',', '.')}; write one of those"
+            f"{quoted(text)} could be {plain.replace(',', '')} or {plain.replace(',', '.')}; write which"
         )
     mark = decimal or ("." if "." in marks else ",")
     if mark not in marks:
@@ -166,9 +166,7 @@ def _counted_date(count: float) -> datetime | None:
         return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(count * 86_400))
     if count < 1e8:
         return None
-    return datetime.fromisoformat("1970-01-01T00:00Z") + timedelta(
-        seconds=count / (1000 if count > 1e11 else 1)
-    )
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=count / (1000 if count > 1e11 else 1))
 
 
 def _spelt_date(text: str, day_first: bool) -> datetime | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -112,7 +113,7 @@ class Checker:
             key.startswith("x-") or (getattr(value, "anchored", False) and not suggestion)
         ):
             return
-        shown = quoted(key.partition(":")[0].partition("=")[0])  # what follows may be a secret
+        shown = quoted(_key_only(key))
         if self.unknown_keys_warn:
             self.warn(f"Unknown key {shown} was ignored.", key.line, suggestion)
         else:
@@ -156,15 +157,19 @@ def _names(model: type[Section]) -> dict[str, str]:
     return names | {name_key(spelling): name for spelling, name in names.items()}
 
 
+def _key_only(key: str) -> str:
+    """In `TOKEN=abc` or `token:abc` YAML sees one key, and its second half may be a secret."""
+    return re.split(r"=|:(?![/\\]|$)", key, maxsplit=1)[0]
+
+
 def _worded(error: ErrorDetails) -> str:
-    where = ".".join(part[:60] for part in error["loc"] if isinstance(part, str) and part != "[key]")
+    where = ".".join(_key_only(part)[:60] for part in error["loc"] if isinstance(part, str) and part != "[key]")
     if error["type"] == "missing":
         return f"{where} is missing or blank."
     if error["type"] in _SHAPES:
         return f"{where} {_SHAPES[error['type']]}."
     said = error["msg"].removeprefix("Value error, ")
-    if not where:
-        said = f"This {said}" if said.startswith("must") else said
-    return f"{where}{'' if not where else ' ' if said.startswith(('must', 'is ')) else ': '}{said}".rstrip(
-        ".?"
-    ) + ("?" if said.endswith("?") else ".")
+    said += "" if said.endswith("?") else "."
+    if said.startswith(("must ", "is ", "has ", "holds ", "names ")):
+        return f"{where or 'This'} {said}"
+    return f"{where}: {said}" if where else said

@@ -92,8 +92,8 @@ def add_entries(root: Node | None, roster: Roster, checker: Checker) -> None:
             continue
         if entry.number_of_servers not in (None, len(entry.names)):
             listed = wording.counted(len(entry.names), "server")
-            message = f"number_of_servers is {entry.number_of_servers}, but names lists {listed}. The names were used."
-            checker.warn(message, node.line)
+            message = f"number_of_servers is {entry.number_of_servers}, but names lists {listed}."
+            checker.warn(message, node.line, "The names were used.")
         cards = entry.cards()
         for name in entry.names:
             server = Server(name, cards, entry.owner, entry.cores or None, entry.host_memory or None)

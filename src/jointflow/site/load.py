@@ -45,7 +45,7 @@ def read_site(files: SiteFiles, *, need_tasks: bool = True) -> tuple[Site, list[
 
     Unless `need_tasks`, a task file's problems are only warnings, and there need be no such file.
     """
-    files = _absolute(files)
+    files = absolute_files(files)
     checker = Checker(shown(files.config or Path(SITE_FILE)))
     root = _read_root(checker, empty_is_fault=False) if files.config else None
     settings, faulty = checker.salvage(SiteFile, root) if root is not None else (None, set())
@@ -83,7 +83,9 @@ def read_site(files: SiteFiles, *, need_tasks: bool = True) -> tuple[Site, list[
     return site, list(summarised(checker.problems))
 
 
-def _absolute(files: SiteFiles) -> SiteFiles:
+def absolute_files(files: SiteFiles) -> SiteFiles:
+    """The same files from any working folder, with ./jointflow.yaml if it is there."""
+
     def absolute(path: Path | None) -> Path | None:
         return None if path is None else Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 

@@ -38,7 +38,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Program:
-    """What a task runs, and how. A task's settings win over its `code:` entry's, and those over the site's."""
+    """What a task runs, and how. A task's settings win over its `code:` entry's, then the site's."""
 
     recipe: str | None = None
     command: tuple[str, ...] | None = None

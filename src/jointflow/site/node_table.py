@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from jointflow.errors import InputError, Problem
 from jointflow.hardware import Card, Server
@@ -35,14 +36,17 @@ _TYPES = ("gpu_type", "npu_type", "gpu_model", "model", "type", "型号")
 _CORES = ("cores", "cpus", "cpu", "cpus_per_server", "cpu_count", "num_cpus")
 _HOST_MEMORY = ("host_memory", "memory", "mem", "ram", "内存")
 _CARD_MEMORY = ("gpu_memory", "npu_memory", "gpu_mem", "vram", "显存")
+_FORMS = (
+    "Give gpus.yaml, a CSV with the columns name and gpus, slurm.conf, "
+    "or the output of sinfo, nvidia-smi or npu-smi."
+)
 _UNITS = ("GB", "GiB", "MB", "MiB", "TB")
 
 
 def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
     names = table.find(*NAMES)
     if names is None or (table.find(*GPUS) is None and table.find(*NPUS) is None):
-        hint = "Give gpus.yaml, a CSV with columns name and gpus, slurm.conf, or the output of sinfo, nvidia-smi or npu-smi."
-        raise InputError(Problem("Is not an inventory in any known form.", table.file, hint=hint))
+        raise InputError(Problem("Is not an inventory in any known form.", table.file, hint=_FORMS))
     used: set[int | None] = {names}
 
     def column(*spellings: str, read: Callable[[int], list] | None = None) -> list:
@@ -55,8 +59,8 @@ def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
         for unit in _UNITS:
             united = [f"{name}{form}" for name in spellings for form in (unit, f"({unit})", f"[{unit}]")]
             if table.find(*united) is not None:
-                return column(*united, read=lambda index, unit=unit: _gigabytes(table, index, unit))  # type: ignore[misc]
-        return column(*spellings, read=lambda index: _gigabytes(table, index, "GB"))
+                return column(*united, read=partial(_gigabytes, table, unit))
+        return column(*spellings, read=partial(_gigabytes, table, "GB"))
 
     gpus, npus = column(*GPUS, read=table.numbers), column(*NPUS, read=table.numbers)
     types, owners = column(*_TYPES), column("owner", "所有者")
@@ -111,7 +115,7 @@ def _card_count(gpus: float | None, npus: float | None) -> int:
     return int(count)
 
 
-def _gigabytes(table: Table, column: int, unit: str) -> list[float | None]:
+def _gigabytes(table: Table, unit: str, column: int) -> list[float | None]:
     with_units = any(row.cells[column].lower().endswith(("b", "g", "m", "t")) for row in table.rows)
     values = [row.cells[column] for row in table.rows] if with_units else table.numbers(column)
     sizes = []

@@ -23,7 +23,7 @@ class PathMap:
 
     def apply(self, written: str, folder: Path) -> str:
         """An absolute path or an address. A Windows path that nothing maps stays as written."""
-        parts, key = _parts(written), _key(written)
+        parts, key = components(written), _key(written)
         for length in self._lengths:
             if (target := self._targets.get(key[:length])) is not None:
                 rest = parts[length:]
@@ -59,8 +59,23 @@ def windows_root(written: str) -> str | None:
     """`D:/` or `//server/share/`, for a path that begins with a drive or a share."""
     if not _WINDOWS.match(slashed := _slashed(written)):
         return None
-    parts = _parts(slashed)
+    parts = components(slashed)
     return "/".join(parts[:2]) + "/" if slashed.startswith("//") else f"{slashed[0].upper()}:/"
+
+
+def components(written: str) -> list[str]:
+    """The first is the root, if there is one: `/`, `D:`, `//server` or `s3:/`."""
+    if is_address(written):
+        scheme, _, rest = written.partition("://")
+        return [f"{scheme.lower()}:/", *rest.rstrip("/").split("/")]
+    path = _slashed(written)
+    if drive := re.match("[A-Za-z]:", path):
+        return [drive[0], *filter(None, posixpath.normpath("/" + path[2:]).split("/"))]
+    path = posixpath.normpath(path)
+    if path.startswith("//") and len(path) > 2:
+        server, *rest_of_path = path[2:].split("/")
+        return [f"//{server}", *rest_of_path]
+    return ["/"] * path.startswith("/") + [part for part in path.split("/") if part]
 
 
 def shown(path: Path) -> Path:
@@ -77,20 +92,6 @@ def _slashed(written: str) -> str:
     return re.sub(r"^(?://\?/|/)?([A-Za-z])[:：](?=/|$)", r"\1:", path)
 
 
-def _parts(written: str) -> list[str]:
-    if is_address(written):
-        scheme, _, rest = written.partition("://")
-        return [f"{scheme.lower()}:/", *rest.rstrip("/").split("/")]
-    path = _slashed(written)
-    if drive := re.match("[A-Za-z]:", path):
-        return [drive[0], *filter(None, posixpath.normpath("/" + path[2:]).split("/"))]
-    path = posixpath.normpath(path)
-    if path.startswith("//") and len(path) > 2:
-        server, *rest_of_path = path[2:].split("/")
-        return [f"//{server}", *rest_of_path]
-    return ["/"] * path.startswith("/") + [part for part in path.split("/") if part]
-
-
 def _key(written: str) -> tuple[str, ...]:
-    parts = _parts(written)
+    parts = components(written)
     return tuple(map(str.casefold, parts) if _WINDOWS.match(_slashed(written)) else parts)

@@ -181,7 +181,7 @@ def _claim_names(group: list[Task], lines: dict[str, int | None]) -> None:
     for task in group:
         if (key := task.name.casefold()) in lines:
             raise ValueError(
-                f"The name {quoted(task.name)} is also that of the task on line {lines[key]}. Change a prefix."
+                f"The name {quoted(task.name)} is already used on line {lines[key]}. Change a prefix."
             )
         lines[key] = task.line
 

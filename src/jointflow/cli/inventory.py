@@ -1,0 +1,124 @@
+"""`jointflow inventory`"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jointflow import wording
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, print_table, say
+from jointflow.errors import InputError, Problem
+
+if TYPE_CHECKING:
+    from jointflow.hardware import Server
+    from jointflow.site.model import SiteFiles
+
+_NAMES_SHOWN = 4
+
+
+def inventory(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="gpus.yaml, a CSV of nodes, slurm.conf, or the output of sinfo, nvidia-smi or npu-smi. "
+            "Default: the site's inventory, or this machine."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write it as a gpus.yaml.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Let --output replace a file.")] = False,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    site_inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show an inventory's servers and totals."""
+    from jointflow.site.inventory import write_inventory
+
+    if output and output.exists() and not force:
+        raise InputError(Problem("Is already there.", output, hint="Pass --force to replace it."))
+    servers, warnings = _read(options.site_files(config, tasks, file or site_inventory, reference, maps))
+    for warning in warnings:
+        notice(warning)
+    if output:
+        write_inventory(servers, output)
+        notice(f"Wrote {output}", style="")
+    by_type = Counter(card.type for server in servers for card in server.cards)
+    by_owner = Counter(server.owner for server in servers if server.owner for _ in server.cards)
+    if as_json:
+        print_json(
+            {
+                "servers": [{**asdict(server), "devices": len(server.cards)} for server in servers],
+                "total_servers": len(servers),
+                "total_devices": by_type.total(),
+                "by_type": dict(by_type.most_common()),
+                "by_owner": dict(by_owner.most_common()),
+                "warnings": [str(warning) for warning in warnings],
+            }
+        )
+        return
+    _print_servers(servers)
+    for heading, totals in (("Type", by_type), ("Owner", by_owner)):
+        if totals:
+            say()
+            print_table([heading, "Cards"], totals.most_common(), right=["Cards"])
+    say(f"\n{wording.counted(len(servers), 'server')}, {wording.counted(by_type.total(), 'card')}", "bold")
+
+
+def _read(files: SiteFiles) -> tuple[Sequence[Server], Sequence[Problem]]:
+    from jointflow.site.inventory import read_inventory
+    from jointflow.site.machine import this_machine
+
+    if files.inventory:
+        return read_inventory(files.inventory)
+    from jointflow.site.load import load_site
+
+    site = load_site(files, need_tasks=False)
+    if site.inventory is None:
+        notice("The site names no inventory, so this is this machine.", style="")
+    return site.inventory or (this_machine(),), site.warnings
+
+
+def _print_servers(servers: Sequence[Server]) -> None:
+    """Like servers share a row, and a column that no server fills is left out."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for server in servers:
+        alike.setdefault(_described(server), []).append(server.name)
+    rows = [(_some(names), str(len(names)), *description) for description, names in alike.items()]
+    headers = ("Servers", "Count", "Cards each", "Type", "Card GB", "Generation", "Owner", "Cores", "Host GB")
+    filled = [column for column in range(len(headers)) if any(row[column] for row in rows)]
+    print_table(
+        [headers[column] for column in filled],
+        ([row[column] for column in filled] for row in rows),
+        right=("Count", "Cards each", "Card GB", "Generation", "Cores", "Host GB"),
+    )
+
+
+def _described(server: Server) -> tuple[str, ...]:
+    models = Counter((card.kind, card.type, card.memory_gb, card.generation) for card in server.cards)
+    return (
+        "\n".join(f"{count} {kind}" for (kind, *_), count in models.items()) or "0",
+        "\n".join(card_type for _, card_type, _, _ in models),
+        "\n".join(_amount(memory) for _, _, memory, _ in models),
+        "\n".join("" if generation is None else str(generation) for *_, generation in models),
+        server.owner or "",
+        _amount(server.cores),
+        _amount(server.memory_gb),
+    )
+
+
+def _amount(number: float | None) -> str:
+    return "" if number is None else f"{round(number, 1):g}"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= _NAMES_SHOWN else [*names[:2], "…", names[-1]])

@@ -1,0 +1,37 @@
+import pytest
+
+from jointflow.errors import InputError
+from jointflow.reading.text import decode, read_text
+
+CHINESE = ["user: 张三\n", 'path_map: {"D:/数据集": /mnt/d}\n', "owner: 实验室\n" + "a: 1\n" * 500]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+@pytest.mark.parametrize("text", CHINESE, ids=range(3))
+def test_notepads_encodings_and_line_ends_give_the_same_text(text, encoding):
+    assert decode(text.replace("\n", "\r\n").encode(encoding), "file") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("text", ["owner: Müller\n", "a,b\ncafé,“x”\n", ""])
+def test_western_text_is_not_taken_for_chinese(text, encoding):
+    assert decode(text.encode(encoding), "file") == text
+
+
+def test_a_workbook_is_refused_as_not_text():
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        decode(b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00!\x00\x81\x8d\xff", "book.xlsx")
+
+
+def test_a_missing_file_points_to_the_one_that_notepad_saved(tmp_path):
+    (tmp_path / "tasks.yaml.txt").touch()
+    with pytest.raises(InputError, match=r"Closest: .*tasks\.yaml\.txt"):
+        read_text(tmp_path / "tasks.yaml")
+
+
+def test_a_folder_and_an_oversized_file_are_refused(tmp_path):
+    (tmp_path / "big").write_text("x" * 11)
+    with pytest.raises(InputError, match="limit of 10 B"):
+        read_text(tmp_path / "big", max_bytes=10)
+    with pytest.raises(InputError, match="Is a directory"):
+        read_text(tmp_path)
