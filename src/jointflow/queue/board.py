@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from jointflow.queue.fitting import Fitter, Shape, share_out
 from jointflow.queue.layout import Charges, Layout, Shelf, members, thousandths
@@ -73,9 +74,9 @@ class Board:
         if not counts:
             return None
         among &= shape.servers
-        if shape.cores or shape.memory:
-            among &= ~(self.found_short(shape) | bars.hosts)
-        groups, roomy = [], 0
+        if (shape.cores or shape.memory) and (barred := self.found_short(shape) | bars.hosts):
+            among &= ~barred
+        groups, roomy = [], 0  # the servers with enough cards free, grouped by how many
         while counts:
             lowest = counts & -counts
             counts ^= lowest
@@ -93,8 +94,15 @@ class Board:
         """The servers that `find` has passed over for want of this many cores or this much memory."""
         return self._short_of_cores.get(shape.cores, 0) | self._short_of_memory.get(shape.memory, 0)
 
-    def with_cards_free(self) -> int:
-        return ~self._with_free.get(0, 0)
+    def most_free(self, shape: Shape) -> int:
+        """The most cards that would suit a shape and are free on one server."""
+        most = 0
+        for count in sorted(self._with_free, reverse=True):
+            for server in members(self._with_free[count] & shape.servers):
+                if most >= count:
+                    return most
+                most = max(most, (self.free[server] & shape.reach.cards_on(server)).bit_count())
+        return most
 
     def take(self, spot: Spot) -> None:
         for limit, amount in spot.charges:
@@ -123,7 +131,7 @@ class Board:
         return Spot(placement.cluster, server, cards, cores, memory, charges)
 
     def placement_of(self, spot: Spot) -> Placement:
-        return Placement(spot.cluster, self.layout.names[spot.server], tuple(members(spot.cards)))
+        return Placement(spot.cluster, self.layout.names[spot.server], _devices(spot.cards))
 
     def _set_free(self, server: int, cards: int) -> None:
         before, after = self.free[server].bit_count(), cards.bit_count()
@@ -190,6 +198,11 @@ class Board:
                 charges = self.layout.charges(Placement(cluster, self.layout.names[server], ()), taken)
                 return Spot(cluster, server, taken, shape.cores, shape.memory, charges)
         return None
+
+
+@lru_cache(maxsize=4096)
+def _devices(cards: int) -> tuple[int, ...]:
+    return tuple(members(cards))
 
 
 def _lowest(bits: int, count: int) -> int:

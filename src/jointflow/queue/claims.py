@@ -108,19 +108,23 @@ class Claims:
         """End the running tasks in their expected order until this one fits."""
         if not among & shape.servers:
             return None
-        board, tight = self._board.copy(), self._board.layout.tight & shape.reach.limits.keys()
+        board = self._board.copy()
+        tight = board.layout.tight.intersection(shape.reach.limits)
         in_the_way = [
             holder
             for holder in self._running
             if (holder.spot.server >= 0 and shape.servers >> holder.spot.server & 1)
-            or any(limit in shape.reach.limits for limit, _ in holder.spot.charges)
+            or (tight and any(limit in tight for limit, _ in holder.spot.charges))
         ]
         in_the_way.sort(key=lambda holder: (self._left_s(holder), holder.id))
-        count = 0
-        while not (spot := board.find(shape, among=among)):
+        count, changed = 0, among
+        while not (spot := board.find(shape, among=changed)):
             if count == len(in_the_way):
                 return None
-            board.release(in_the_way[count].spot)
+            holder = in_the_way[count]
+            limited = any(board.room[limit] < shape.reach.limits[limit] for limit in tight)
+            board.release(holder.spot)
+            changed = among if limited else among & 1 << max(holder.spot.server, 0)
             count += 1
         board.take(spot)
         server = spot.server

@@ -21,6 +21,15 @@ def at_score(estimate: Estimate, score: float) -> float:
     return median * max(edge, 1.0) ** (score / Z80)
 
 
+def mean_s(estimate: Estimate) -> float:
+    """The expected duration, which lies the further above the median the less sure that is."""
+    median = estimate.median_s
+    if not estimate.high_s > median > 0:
+        return median
+    spread = math.log(estimate.high_s / median) / Z80
+    return median * math.exp(spread * spread / 2 if spread < _WIDEST else _WIDEST * _WIDEST / 2)
+
+
 def remaining_s(estimate: Estimate, elapsed_s: float, share: float = 0.5) -> float:
     """The time left, given that the task has lasted this long: by default the median of it."""
     elapsed_s = max(elapsed_s, 0.0)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from jointflow.hardware import Selector, Server
-from jointflow.queue.board import Bars
+from jointflow.queue.board import Bars, Board
 from jointflow.queue.claims import block
 from jointflow.queue.fitting import Fitter, Shape
 from jointflow.queue.layout import Layout, members
@@ -15,7 +15,8 @@ from jointflow.queue.state import Entry, Queue
 from jointflow.wording import counted, duration
 
 _MOST_NAMES = 3
-_FORESIGHT = 50_000  # running tasks looked at, over all shapes, to name those that are in the way
+_NO_LIMIT = 2**40
+_FORESIGHT = 20_000  # running tasks looked at, over all shapes, to name those that are in the way
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +30,11 @@ def explain(snapshot: Snapshot) -> dict[str, Wait]:
     queue = Queue(snapshot)
     waits = {holder.id: Wait("about to start") for holder in queue.start()}
     names = {task.id: task.name for tasks in (snapshot.waiting, snapshot.running) for task in tasks}
+    unlimited = queue.board.copy()
+    unlimited.room = [_NO_LIMIT] * len(unlimited.room)
     looks = _FORESIGHT // (len(queue.running) + 1)
     for number, line in enumerate(sorted(filter(None, queue.lines.values()))):
-        first = _no_room(queue, queue.waiting[line[0][-1]], look_ahead=number < looks)
+        first = _no_room(queue, unlimited, queue.waiting[line[0][-1]], look_ahead=number < looks)
         for place, key in enumerate(line):
             ahead = tuple(names[each[-1]] for each in line[max(place - _MOST_NAMES, 0) : place])
             reason = f"{first.reason}; {counted(place, 'task')} ahead of it" if place else first.reason
@@ -123,7 +126,7 @@ class _Hindrances:
 
     def _find(self, need: Need) -> str:
         pool = self._pool
-        if (shape := self._lifted(1, need)).servers:
+        if self._lifted(1, need).servers:
             down = [
                 pool.clusters[key].name for key in need.clusters if key in pool.down & pool.clusters.keys()
             ]
@@ -148,16 +151,16 @@ class _Hindrances:
             if count > 1:
                 pool = replace(pool, drained=frozenset())
             if count > 2:
-                pool = replace(pool, limits=tuple(replace(each, capacity=2**40) for each in pool.limits))
+                pool = replace(pool, limits=tuple(replace(each, capacity=_NO_LIMIT) for each in pool.limits))
             self._fitters[count] = Fitter(Layout(pool))
         return self._fitters[count].shape(need)
 
 
-def _no_room(queue: Queue, entry: Entry, look_ahead: bool) -> Wait:
+def _no_room(queue: Queue, unlimited: Board, entry: Entry, look_ahead: bool) -> Wait:
     task, shape = entry.task, entry.shape
     if queue.board.find(shape) and (keepers := _keepers(queue, task, shape)):
         return Wait(f"what is free is kept for {_listed(keepers)}", tuple(keepers[:_MOST_NAMES]))
-    reason, limit = _lack(queue, task.need, shape)
+    reason, limit = _lack(queue.board, unlimited, task.need, shape)
     foreseen = queue.claims.foresee(task, shape) if look_ahead else None
     if not foreseen:
         return Wait(reason)
@@ -185,11 +188,9 @@ def _keepers(queue: Queue, task: Waiting, shape: Shape) -> list[str]:
     return keepers + [each.task.name for each in near]
 
 
-def _lack(queue: Queue, need: Need, shape: Shape) -> tuple[str, int | None]:
+def _lack(board: Board, unlimited: Board, need: Need, shape: Shape) -> tuple[str, int | None]:
     """What a shape is short of, and the limit if it is one."""
-    board, pool = queue.board, queue.board.layout.pool
-    unlimited = board.copy()
-    unlimited.room = [2**40] * len(board.room)
+    pool = board.layout.pool
     if unlimited.find(shape):
         for at, amount in shape.reach.limits.items():
             if board.room[at] < amount:
@@ -203,10 +204,7 @@ def _lack(queue: Queue, need: Need, shape: Shape) -> tuple[str, int | None]:
         if cores < shape.cores:
             return f"needs {need.cores:g} cores, and {name} has {cores / 1000:g} free", None
         return f"needs {need.memory_gb:g} GB of memory, and {name} has {memory / 1000:g} GB free", None
-    most = max(
-        (board.free[server] & shape.reach.cards_on(server)).bit_count()
-        for server in members(shape.servers & board.with_cards_free() or shape.servers & -shape.servers)
-    )
+    most = board.most_free(shape)
     free = {0: "none is", 1: "1 is"}.get(most, f"{most} are")
     together = " on one server" if need.cards > 1 else ""
     wanted = _described(replace(need.requires, kind=None))

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import groupby
+from operator import attrgetter
 
 from jointflow.hardware import Selector
 from jointflow.queue.layout import Layout, Shelf, members, thousandths
 from jointflow.queue.model import Need
 
 Tier = tuple[int, list[tuple[Shelf, int]]]  # all its servers, and each shelf with those that will do
+
+# A need as a plain tuple, which hashes and compares several times faster.
+_flattened = attrgetter(
+    *(each.name for each in fields(Need) if each.name != "requires"),
+    *(f"requires.{each.name}" for each in fields(Selector)),
+)
 
 
 class Reach:
@@ -68,7 +75,7 @@ class Fitter:
         self._version = 0
 
     def shape(self, need: Need, avoid: tuple[str, ...] = ()) -> Shape:
-        key = (need.cards, need.cores, need.memory_gb, need.clusters, need.requires, avoid)
+        key = _flattened(need), avoid
         shape = self._shapes.get(key)
         if shape is None:
             reach = self._reach(need)
@@ -82,7 +89,8 @@ class Fitter:
     def count(self, reach: Reach, change: int) -> None:
         """Note that a task has begun, or ceased, to wait for this hardware."""
         reach.waiting += change
-        self._changed.add(reach)
+        if reach.waiting < 2:
+            self._changed.add(reach)
 
     def weigh_demand(self) -> None:
         """Mark each shelf by the needs that wait for it. A need with little else to use marks it more."""

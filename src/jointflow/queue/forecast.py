@@ -17,7 +17,10 @@ _BASES = ("task", "task", "task", "task", "user", "user", "site")
 _FIRST_SPREADS = (0.25, 0.25, 0.5, 0.75, 1.5, 1.5, 1.5)  # of log errors, until the site has its own
 _KEPT = (0.8, 0.8, 0.8, 0.8, 0.8, 0.8, 0.99)  # the weight left to earlier runs by each new one
 _FALLBACK_WEIGHT = 0.5  # in runs: the reference's in the site's mean, and the site's in a user's
+_SPREAD_KEPT = 0.95  # a spread needs more runs than a mean does
 _SPREAD_WEIGHT = 2.0  # in runs: the weight of other groups' errors beside a group's own
+# An error is measured as a run ends, with all earlier ones known. A forecast is made with fewer known.
+_TAIL = 0.085
 _ERRORS_KEPT = 500
 _NORMAL_WEIGHT = 20  # in errors: the weight of the normal's quantiles beside the observed ones
 _SCORED = 10_000  # of a long history, only the last runs are predicted to measure the errors
@@ -74,12 +77,12 @@ class _Errors:
             del self._sorted[bisect_left(self._sorted, self._latest.popleft())]
 
     def interval(self) -> tuple[float, float]:
-        """The 10th and 90th percentiles, in spreads."""
+        """The edges of the 80% interval, in spreads."""
         if not self._sorted:
             return -Z80, Z80
         trust = len(self._sorted) / (len(self._sorted) + _NORMAL_WEIGHT)
-        low = trust * _quantile(self._sorted, 0.1) - (1 - trust) * Z80
-        high = trust * _quantile(self._sorted, 0.9) + (1 - trust) * Z80
+        low = trust * _quantile(self._sorted, _TAIL) - (1 - trust) * Z80
+        high = trust * _quantile(self._sorted, 1 - _TAIL) + (1 - trust) * Z80
         return min(low, 0.0), max(high, 0.0)
 
 
@@ -115,7 +118,7 @@ class _World:
                 group.runs += 1
                 group.weight = weight = group.weight * kept + 1
                 group.mean += error / weight
-                group.squares = group.squares * kept + error * error
+                group.squares = group.squares * _SPREAD_KEPT + error * error
         self.unread.clear()
 
     def _guess(self, profile: Profile, keys: list[tuple]) -> tuple[float, float, int, int]:
@@ -132,8 +135,9 @@ class _World:
         else:
             for each in (self._groups[keys[-1]], group) if level != _SITE else (group,):
                 mean += (each.mean - mean) * each.weight / (each.weight + _FALLBACK_WEIGHT)
-        errors = group.weight - _KEPT[level] ** (group.runs - 1)  # the first run had nothing to miss
-        variance = (group.squares + _SPREAD_WEIGHT * self._errors[level].variance) / (errors + _SPREAD_WEIGHT)
+        faded = _SPREAD_KEPT ** (group.runs - 1)  # the first run had nothing to miss
+        own, others = (1 - faded) / (1 - _SPREAD_KEPT), _SPREAD_WEIGHT * faded
+        variance = (group.squares + others * self._errors[level].variance) / (own + others)
         return mean, max(math.sqrt(variance), _LEAST_SPREAD), level, group.runs
 
 

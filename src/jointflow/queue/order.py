@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
 from jointflow.errors import InputError
-from jointflow.queue.durations import at_score
+from jointflow.queue.durations import mean_s
 from jointflow.queue.model import Waiting
 
 POLICIES = ("fifo", "skip", "learned", "makespan")  # `skip` is only a comparison for replays
-RESERVE_AFTER_S = 24 * 3600.0
-BLOCK_AFTER_S = 48 * 3600.0
-CAUTION = 0.5  # `learned` reads a duration this many standard deviations above its median
+GUARDED = ("learned", "makespan")  # these order by forecasts, and so need a guard against starving
+RESERVE_AFTER_S = 48 * 3600.0
+BLOCK_AFTER_S = 84 * 3600.0
 
 Key = tuple[Any, ...]
 
@@ -31,17 +32,12 @@ def check_policy(policy: str) -> None:
         raise InputError(f"There is no policy {policy!r}. Choose from: {', '.join(POLICIES)}.")
 
 
-def is_guarded(policy: str) -> bool:
-    """Whether the order changes once a task has waited long."""
-    return policy in ("learned", "makespan")
-
-
 def sort_key(policy: str, task: Waiting, now: float, chain_s: float) -> Key:
     """Least goes first. `chain_s` is the longest run of tasks that must follow this one."""
-    if not is_guarded(policy) or now >= task.submitted_at + RESERVE_AFTER_S:
-        cost = -float("inf")
+    if policy not in GUARDED or now >= task.submitted_at + RESERVE_AFTER_S:
+        cost = -math.inf
     elif policy == "learned":
-        cost = at_score(task.estimate, CAUTION) * (task.need.cards or 1)
+        cost = mean_s(task.estimate) * (task.need.cards or 1)
     else:
         cost = -(task.estimate.median_s + chain_s)
     return (-task.priority, cost, task.submitted_at, task.order, task.id)

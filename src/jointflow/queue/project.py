@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from statistics import NormalDist
+from statistics import NormalDist, fmean, stdev
 
 from jointflow.queue.claims import Holder
 from jointflow.queue.durations import at_score, remaining_s
@@ -15,8 +15,9 @@ from jointflow.queue.model import Placement, Snapshot
 from jointflow.queue.state import Queue
 
 _REFUSALS = 100_000  # in one run, about; a longer queue is looked into less deeply at each step
-_MOST_DRAWS, _FEWEST_DRAWS = 256, 4
-_SAMPLING_WORK = 20_000  # tasks placed in all draws; a refusal counts for less
+_DRAWS = 256
+_ENOUGH_RUNS, _FEWEST_RUNS = 64, 3
+_SAMPLING_WORK = 16_000  # tasks placed in all runs; a refusal counts for less
 _REFUSALS_A_TASK = 8
 _SHARED = 0.25  # the share of a log error's variance that all tasks of a night have in common
 _NORMAL = NormalDist()
@@ -48,7 +49,10 @@ def project(snapshot: Snapshot) -> dict[str, Slot]:
 
 
 def sample_ends(snapshot: Snapshot, ids: Collection[str], *, seed: int = 0) -> list[float]:
-    """Sorted draws of when the last of `ids` ends; inf is never. The longer the queue, the fewer draws."""
+    """Sorted draws of when the last of `ids` ends; inf is never.
+
+    Each is one run of the queue. A long one gets few runs, and the draws come from a curve fitted to those.
+    """
     wanted = set(ids) & {task.id for tasks in (snapshot.waiting, snapshot.running) for task in tasks}
     rng = random.Random(seed)
     ends: list[float] = []
@@ -58,9 +62,14 @@ def sample_ends(snapshot: Snapshot, ids: Collection[str], *, seed: int = 0) -> l
         work += len(queue.waiting) + len(queue.running)
         ends.append(_draw_end(queue, wanted, _NORMAL.inv_cdf(share), rng))
         work += queue.refusals / _REFUSALS_A_TASK
-        if len(ends) == _MOST_DRAWS or (work >= _SAMPLING_WORK and len(ends) >= _FEWEST_DRAWS):
+        if len(ends) == _DRAWS or (work >= _SAMPLING_WORK and len(ends) >= _FEWEST_RUNS):
             break
-    return sorted(ends)
+    if len(ends) >= _ENOUGH_RUNS or not snapshot.now < min(ends) <= max(ends) < math.inf:
+        return sorted(ends)
+    logs = [math.log(end - snapshot.now) for end in ends]
+    mean, spread = fmean(logs), stdev(logs) * math.sqrt(1 + 1 / len(logs))
+    scores = (_NORMAL.inv_cdf((draw + 0.5) / _DRAWS) for draw in range(_DRAWS))
+    return [snapshot.now + math.exp(mean + score * spread) for score in scores]
 
 
 def _run_forward(queue: Queue, time_left: Callable[[Holder], float]) -> Iterator[tuple[Holder, float]]:

@@ -120,7 +120,7 @@ class _Replayer:
         self._jobs, self._pool, self._forecaster = jobs, pool, forecaster
         self._arrivals = sorted(((job.submit_s, number) for number, job in enumerate(jobs)), reverse=True)
         self._queue = Queue(Snapshot(self._arrivals[-1][0], pool, (), (), policy))
-        self._learns = order.is_guarded(policy)
+        self._learns = policy in order.GUARDED
         self._profiles = [Profile(job.name, job.user, job.cards) for job in jobs]
         self._ends: list[tuple[float, int]] = []
         self._ended_since_revision = 0
@@ -140,7 +140,8 @@ class _Replayer:
                 number = arrivals.pop()[1]
                 job = self._jobs[number]
                 estimate = self._forecaster.predict(self._profiles[number]) if self._learns else _UNUSED
-                queue.submit(Waiting(str(number), job.id, needs[job.cards], estimate, now, number, 0, now))
+                task = Waiting(str(number), job.id, needs[job.cards], estimate, now, number, not_before=now)
+                queue.submit([task])
             for holder in queue.start() if queue.waiting else ():
                 job = self._jobs[int(holder.id)]
                 runs[holder.id] = Run(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 
@@ -46,19 +47,27 @@ class Queue:
         self._cardless = 0  # how many lines need no card
         self._followers: dict[str, list[Entry]] = {}
         self._timers: list[tuple[float, str]] = []
+        self._untimed: list[Entry] = []
         for each in snapshot.running:
             spot = self.board.spot_of(each.need, each.placement)
             self.board.take(spot)
             self.running[each.id] = Holder(each.id, each.name, each.estimate, each.started_at, spot)
         tasks = {task.id: task for task in snapshot.waiting}
         self.chains = order.chains(tasks) if self.policy == "makespan" else {}
-        for task in tasks.values():
-            self._enter(task)
-        for entry in self.waiting.values():
-            self._link(entry)
+        self.submit(tasks.values())
 
-    def submit(self, task: Waiting) -> None:
-        self._link(self._enter(task))
+    def submit(self, tasks: Iterable[Waiting]) -> None:
+        entries = {task.id: Entry(task, self.fitter.shape(task.need, task.avoid)) for task in tasks}
+        self.waiting |= entries
+        for entry in entries.values():
+            for earlier in entry.task.after:
+                if earlier in self.waiting or earlier in self.running:
+                    entry.unfinished += 1
+                    self._followers.setdefault(earlier, []).append(entry)
+            if entry.shape.servers:
+                self.fitter.count(entry.shape.reach, 1)
+                self._line_up(entry)
+        self._untimed += entries.values()
 
     def revise(self, task_id: str, estimate: Estimate) -> None:
         entry = self.waiting[task_id]
@@ -73,11 +82,13 @@ class Queue:
 
     def next_timer(self) -> float:
         """When the passing of time alone next changes a task's place."""
+        self._set_timers()
         while self._timers and self._timers[0][1] not in self.waiting:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else math.inf
 
     def advance(self, now: float) -> None:
+        self._set_timers()
         self.now = now
         while self._timers and self._timers[0][0] <= now:
             if entry := self.waiting.get(heappop(self._timers)[1]):
@@ -112,24 +123,15 @@ class Queue:
                 heappush(heap, line[place])
         return started
 
-    def _enter(self, task: Waiting) -> Entry:
-        entry = self.waiting[task.id] = Entry(task, self.fitter.shape(task.need, task.avoid))
-        return entry
-
-    def _link(self, entry: Entry) -> None:
-        task = entry.task
-        for earlier in task.after:
-            if earlier in self.waiting or earlier in self.running:
-                entry.unfinished += 1
-                self._followers.setdefault(earlier, []).append(entry)
-        if not entry.shape.servers:
-            return
-        self.fitter.count(entry.shape.reach, 1)
-        if task.not_before > self.now:
-            heappush(self._timers, (task.not_before, task.id))
-        if order.is_guarded(self.policy) and task.submitted_at + order.RESERVE_AFTER_S > self.now:
-            heappush(self._timers, (task.submitted_at + order.RESERVE_AFTER_S, task.id))
-        self._line_up(entry)
+    def _set_timers(self) -> None:
+        """Put off until time passes, which it never does in a single decision."""
+        guard_s = order.RESERVE_AFTER_S if self.policy in order.GUARDED else -math.inf
+        for entry in self._untimed:
+            task = entry.task
+            for moment in (task.not_before, task.submitted_at + guard_s):
+                if moment > self.now and entry.shape.servers and task.id in self.waiting:
+                    heappush(self._timers, (moment, task.id))
+        self._untimed.clear()
 
     def _line_up(self, entry: Entry) -> None:
         task, shape = entry.task, entry.shape
