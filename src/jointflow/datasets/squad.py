@@ -1,0 +1,160 @@
+"""SQuAD's questions, from its own nested JSON or from Hugging Face's flat rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from jointflow import wording
+from jointflow.datasets.files import Member
+from jointflow.datasets.sheets import Sheet, read_sheet
+from jointflow.errors import BadData, Problem
+from jointflow.reading.text import decode
+
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    passage: str
+    article: int
+    answers: tuple[str, ...]  # none: the passage doesn't answer it
+    span: tuple[int, int] | None  # the first answer that is in the passage, as a slice of it
+
+
+def read_questions(path: Path) -> list[Question]:
+    """Every question of a SQuAD 1.1 or 2.0 file."""
+    questions: dict[str, Question] = {}
+    faults = []
+    entries = _flat_entries if layout_of(path) == "flat" else _nested_entries
+    for where, article, passage, entry in entries(path):
+        try:
+            question = _question(entry, passage, article, where)
+            if questions.setdefault(question.id, question) is not question:
+                raise ValueError(f"the id {question.id} is used twice")
+        except ValueError as error:
+            faults.append(Problem(f"{where}: {error}.", path))
+    if len(faults) > _PROBLEMS_SHOWN:
+        more = wording.counted(len(faults) - _PROBLEMS_SHOWN, "more question")
+        faults[_PROBLEMS_SHOWN:] = [Problem(f"{more} can't be read.", path)]
+    if faults or not questions:
+        raise BadData(faults or Problem("Holds no questions.", path))
+    return list(questions.values())
+
+
+def hold_out(questions: Sequence[Question], file: Path) -> tuple[list[Question], list[Question]]:
+    """Train and dev questions that share no passage: every tenth article, or else every tenth passage."""
+    by_article = len({question.article for question in questions}) >= 10
+    keys = [question.article if by_article else question.passage for question in questions]
+    groups = list(dict.fromkeys(keys))
+    if len(groups) < 2:
+        raise BadData(Problem("Has one passage, so none can be held out.", file, hint="Add a dev file."))
+    held = set(groups[::-10])
+    return (
+        [question for question, key in zip(questions, keys, strict=True) if key not in held],
+        [question for question, key in zip(questions, keys, strict=True) if key in held],
+    )
+
+
+def layout_of(path: Path) -> str | None:
+    """`nested`, `flat`, or None for a file that is not SQuAD's kind, from its beginning."""
+    member = _member(path)
+    if member.suffix in (".parquet", ".arrow"):
+        return "flat"
+    if member.suffix not in (".json", ".jsonl"):
+        return None
+    # Without its zero bytes, the ASCII in UTF-16 reads as it does in UTF-8.
+    head = member.head(65_536).replace(b"\0", b"").lower()
+    return "nested" if b'"paragraphs"' in head else "flat" if b'"context"' in head else None
+
+
+def _member(path: Path) -> Member:
+    return Member(PurePosixPath(path), partial(path.open, "rb"))
+
+
+def _flat_entries(path: Path) -> Iterator[tuple[str, int, str, Any]]:
+    sheet = read_sheet(_member(path))
+    assert isinstance(sheet, Sheet)
+    if sheet.unreadable:
+        raise BadData(sheet.unreadable[:_PROBLEMS_SHOWN])
+    titles: dict[str, int] = {}
+    for line, row in sheet.rows:
+        try:
+            passage, answers = _text(row, "context"), row.get("answers")
+            if isinstance(answers, dict):
+                pairs = zip_longest(_field(answers, "text", list), answers.get("answer_start") or [])
+                row["answers"] = [{"text": text, "answer_start": start} for text, start in pairs]
+        except (ValueError, TypeError) as error:
+            raise BadData(Problem(f"row {line}: {error}.", path)) from None
+        article = titles.setdefault(str(row.get("title")), len(titles))
+        yield f"row {line}", article, passage, row | {"is_impossible": row.get("answers") == []}
+
+
+def _nested_entries(path: Path) -> Iterator[tuple[str, int, str, Any]]:
+    try:
+        document = json.loads(decode(_member(path).read(), path), strict=False)
+    except json.JSONDecodeError as error:
+        raise BadData(Problem(f"Is not valid JSON: {error.msg}.", path, error.lineno)) from None
+    except RecursionError:
+        raise BadData(Problem("Is nested too deeply to be SQuAD JSON.", path)) from None
+    where = "The top level"
+    try:
+        for a, article in enumerate(_field(document, "data", list)):
+            where = f"data[{a}]"
+            for p, paragraph in enumerate(_field(article, "paragraphs", list)):
+                where = f"data[{a}].paragraphs[{p}]"
+                passage = _text(paragraph, "context")
+                for q, entry in enumerate(_field(paragraph, "qas", list)):
+                    yield f"{where}.qas[{q}]", a, passage, entry
+    except ValueError as error:
+        hint = "SQuAD's form is data > paragraphs > context and qas > id, question and answers."
+        raise BadData(Problem(f"{where}: {error}.", path, hint=hint)) from None
+
+
+def _question(entry: Any, passage: str, article: int, where: str) -> Question:
+    text = _text(entry, "question")
+    impossible = entry.get("is_impossible") is True
+    answers = [] if impossible else _field(entry, "answers", list)
+    if not answers and not impossible:
+        raise ValueError('has no answers, and is not marked "is_impossible"')
+    texts = tuple(_text(answer, "text") for answer in answers)
+    starts = [answer.get("answer_start") for answer in answers]
+    spans = (_locate(answer, start, passage) for answer, start in zip(texts, starts, strict=True))
+    given = entry.get("id")
+    return Question(
+        where if given is None else str(given), text, passage, article, texts, next(filter(None, spans), None)
+    )
+
+
+def _locate(answer: str, start: Any, passage: str) -> tuple[int, int] | None:
+    """The occurrence nearest to `start`: editing a passage, or counting in bytes, shifts the offsets."""
+    near = int(start) if str(start).isdecimal() else 0
+    answer = answer.strip()
+    found = [
+        at for at in (passage.find(answer, near), passage.rfind(answer, 0, near + len(answer))) if at >= 0
+    ]
+    if not answer or not found:
+        return None
+    best = min(found, key=lambda at: abs(at - near))
+    return best, best + len(answer)
+
+
+def _text(entry: Any, key: str) -> str:
+    value = _field(entry, key, str | int)
+    # JSON can spell half of a surrogate pair, which no tokenizer takes. One "?" keeps the offsets.
+    return str(value).encode("utf-8", "replace").decode()
+
+
+def _field(entry: Any, key: str, kind: Any) -> Any:
+    if not isinstance(entry, dict) or key not in entry:
+        raise ValueError(f'"{key}" is missing')
+    if not isinstance(entry[key], kind):
+        raise ValueError(f'"{key}" is not {"a list" if kind is list else "text"}')
+    return entry[key]

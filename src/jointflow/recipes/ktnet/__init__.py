@@ -1,0 +1,1 @@
+"""Extractive question answering with KT-NET (Yang et al., ACL 2019)."""

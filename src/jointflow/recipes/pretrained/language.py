@@ -1,0 +1,51 @@
+"""GPT-2 for the language recipe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mindspore as ms
+from mindspore import nn
+
+from jointflow.errors import BadData, Problem
+from jointflow.recipes.models import LanguageModel
+from jointflow.recipes.params import Schedule
+from jointflow.recipes.pretrained.source import open_pretrained
+from jointflow.recipes.pretrained.transformer import Decoder
+from jointflow.recipes.pretrained.weights import Weights
+from jointflow.recipes.run import Run
+
+
+def build(run: Run, params: Any) -> LanguageModel:
+    model = open_pretrained(run, params.pretrained, ("gpt2",))
+    context = model.fit_length(params.max_length, 256)
+    start = model.tokenizer.token_to_id("<|endoftext|>")
+    start = model.config.get("bos_token_id") if start is None else start
+    if not isinstance(start, int) or not 0 <= start < model.shape.vocabulary:
+        raise BadData(
+            Problem("Has neither <|endoftext|> nor a bos_token_id to begin a text with.", model.folder)
+        )
+    if model.config.get("tie_word_embeddings") is False:
+        raise BadData(Problem("Has an output matrix apart from its embeddings, unlike GPT-2.", model.folder))
+    network = _LanguageNetwork(Decoder(model.shape, params.dropout))
+    Weights(model).load_body(network.body)
+    run.log(f"Starting from {params.pretrained}")
+    return LanguageModel(
+        network=network,
+        encode=lambda text: model.tokenizer.encode(text, add_special_tokens=False).ids,
+        start=start,
+        context=context,
+        default=Schedule(epochs=1, batch_size=4, learning_rate=model.shape.learning_rate),
+        save=model.save,
+    )
+
+
+class _LanguageNetwork(nn.Cell):
+    """Saves its weights under `body`, as the other networks do."""
+
+    def __init__(self, body: Decoder) -> None:
+        super().__init__()
+        self.body = body
+
+    def construct(self, ids: ms.Tensor) -> ms.Tensor:
+        return self.body(ids)

@@ -1,0 +1,148 @@
+"""A pretrained model's folder: finding or downloading it, and reading its config and its tokenizer."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, normalizers
+from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
+
+from jointflow.atomic import write_json, write_text
+from jointflow.errors import BadData, JointflowError, Problem
+from jointflow.reading.text import read_text
+from jointflow.recipes.pretrained.shape import Shape, parse_shape
+from jointflow.recipes.run import Run
+
+ENCODERS = ("bert", "distilbert")
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_WANTED = ("config.json", "model*.safetensors*", "tokenizer*.json", "vocab.txt", "vocab.json", "merges.txt")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    folder: Path
+    config: dict[str, Any]
+    shape: Shape
+    tokenizer: Tokenizer
+
+    def save(self, folder: Path) -> None:
+        """With the trained weights beside them, these make `folder` a value for `pretrained`."""
+        write_json(folder / "config.json", self.config)
+        write_text(folder / "tokenizer.json", self.tokenizer.to_str())
+
+    def fit_length(self, wanted: int | None, default: int) -> int:
+        if wanted and wanted > self.shape.positions:
+            raise BadData(f"max_length is {wanted}, and this model has {self.shape.positions} positions.")
+        return wanted or min(default, self.shape.positions)
+
+
+def open_pretrained(run: Run, name: str, families: tuple[str, ...]) -> Pretrained:
+    folder = find_path(run, name) or _download(run, name)
+    if not folder.is_dir():
+        raise BadData(Problem("pretrained must name the model's folder, and this is a file.", folder))
+    config = read_object(folder / "config.json")
+    shape = parse_shape(config, families, folder / "config.json")
+    tokenizer = read_tokenizer(folder)
+    if tokenizer.get_vocab_size() > shape.vocabulary:
+        sizes = f"{tokenizer.get_vocab_size():,} tokens, and the model {shape.vocabulary:,}"
+        raise BadData(Problem(f"The tokenizer is another model's: it has {sizes}.", folder))
+    return Pretrained(folder, config, shape, tokenizer)
+
+
+def find_path(run: Run, name: str) -> Path | None:
+    """A path in a parameter: in the dataset, among the outputs of earlier tasks, or on this server."""
+    roots = [run.content, *([run.after] if run.after else []), Path.cwd()]
+    return next((path for root in roots if (path := root / Path(name).expanduser()).exists()), None)
+
+
+def read_tokenizer(source: Path) -> Tokenizer:
+    """From a model's folder, a tokenizer.json or a vocab.txt. It neither pads nor cuts."""
+    names = ("tokenizer.json", "vocab.txt", "vocab.json")
+    file = next((source / name for name in names if (source / name).is_file()), source)
+    if not file.is_file():
+        raise BadData(Problem("Has no tokenizer.json, vocab.txt, or vocab.json with merges.txt.", source))
+    settings_file = file.with_name("tokenizer_config.json")
+    settings = read_object(settings_file) if settings_file.is_file() else {}
+    text = read_text(file)
+    try:
+        tokenizer = Tokenizer.from_str(_as_tokenizer_json(file, text))
+    except Exception as error:  # the library raises nothing narrower
+        raise BadData(Problem(f"Can't be read as a tokenizer: {error}", file)) from None
+    if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        tokenizer.normalizer.lowercase = bool(settings.get("do_lower_case", tokenizer.normalizer.lowercase))
+        tokenizer.normalizer.strip_accents = settings.get("strip_accents", tokenizer.normalizer.strip_accents)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # a "[SEP]" in the data is text
+    return tokenizer
+
+
+def read_object(file: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(file))
+    except json.JSONDecodeError as error:
+        raise BadData(Problem(f"Is not valid JSON: {error.msg}.", file, error.lineno)) from None
+    if not isinstance(document, dict):
+        raise BadData(Problem("Should hold a JSON object.", file))
+    return document
+
+
+@contextmanager
+def saying(run: Run, message: str) -> Iterator[None]:
+    """Keep the log moving through one long call, so that the task is not taken as stalled."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(5):
+            run.alive(message)
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _as_tokenizer_json(file: Path, text: str) -> str:
+    if file.name == "vocab.json":
+        return ByteLevelBPETokenizer(str(file), str(file.with_name("merges.txt"))).to_str()
+    if file.suffix == ".json":
+        return text
+    pieces = text.removesuffix("\n").split("\n")
+    cased = any(piece.istitle() and piece.isascii() and piece.isalpha() for piece in pieces)
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    return BertWordPieceTokenizer(vocabulary, lowercase=not cased).to_str()
+
+
+def _download(run: Run, name: str) -> Path:
+    import httpx
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    no_folder = f"pretrained: there is no folder {name} in the dataset or on this server"
+    if not _HUB_NAME.fullmatch(name):
+        raise BadData(f"{no_folder}.")
+    disable_progress_bars()
+    try:
+        with saying(run, f"Downloading {name}"):
+            return Path(snapshot_download(name, allow_patterns=list(_WANTED)))
+    except (OSError, httpx.HTTPError, errors.HFValidationError) as error:
+        answers = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+        refused = any(getattr(answer, "status_code", None) in (401, 403, 404) for answer in answers)
+        if refused or isinstance(error, errors.HFValidationError):
+            raise BadData(
+                f"{no_folder}, and Hugging Face gives no such model. "
+                "Check the name; a private one needs HF_TOKEN."
+            ) from None
+        raise JointflowError(
+            f"{name} can't be downloaded from Hugging Face ({type(error).__name__}). Set HF_ENDPOINT to a "
+            "mirror, or give pretrained a folder on this server."
+        ) from None
