@@ -1,9 +1,11 @@
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from jointflow.errors import InputError
 from jointflow.reading.text import decode, read_text
 
-CHINESE = ["user: 张三\n", 'path_map: {"D:/数据集": /mnt/d}\n', "owner: 实验室\n" + "a: 1\n" * 500]
+CHINESE = ["user: 李\n", 'path_map: {"D:/数据集": /mnt/d}\n', "owner: 实验室\n" + "a: 1\n" * 500]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
@@ -13,9 +15,22 @@ def test_notepads_encodings_and_line_ends_give_the_same_text(text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("text", ["owner: Müller\n", "a,b\ncafé,“x”\n", ""])
+@pytest.mark.parametrize("text", ["owner: José\n", "a,b\ncafé,“x”\n", ""])
 def test_western_text_is_not_taken_for_chinese(text, encoding):
     assert decode(text.encode(encoding), "file") == text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+@example("k: ½")
+@example("k: 模型…°C")
+@example("k: 1,×name_×")
+def test_sound_utf8_is_never_taken_for_anything_else(text):
+    assert decode(text.encode(), "file") == text
+
+
+def test_bytes_that_fit_no_encoding_are_refused():
+    with pytest.raises(InputError, match="Is not text"):
+        decode("D:/数据集/训练/".encode().replace(b"\x86", b"") + b"\x81\n", "file")
 
 
 def test_a_workbook_is_refused_as_not_text():

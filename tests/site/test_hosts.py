@@ -42,6 +42,7 @@ def test_dashes_and_dots_inside_names_are_kept():
         ("g[1-", "not a host"),
         ("g[a-c]", "numbers in its brackets"),
         ("g1, G1", "twice"),
+        ("GPU server 1", "not a host"),
         ("g1 -", "not a host"),
         ("g0 - g999999999999", "20,000 hosts"),
         ("g[1-999][1-999][1-999]", "20,000 hosts"),

@@ -54,7 +54,8 @@ def test_stray_spaces_are_forgiven_and_their_lines_named(shared):
         "- {names: 'g[1-2]', gpus_per_server: 2, gpu_type: a100, cores: 32, host_memory: 256GB}",
         "servers:\n- Names: [g1, g2]\n  GPUs per server: 2\n  gpu_type: a100\n  cpus: 32\n  memory: 256\n",
         "Our servers\n\nHost;GPUs;Model;CPUs;Memory (MiB)\ng1;2;a100;32;262144\ng2;2,0;a100;32;262144\n",
-        "NodeName=DEFAULT Sockets=2 CoresPerSocket=16\nNodeName=g[1-2] \\\n RealMemory=262144 Gres=gpu:a100:2,mps:9 # x",
+        "NodeName=DEFAULT Sockets=2 CoresPerSocket=16\n"
+        "NodeName=g[1-2] \\\n RealMemory=262144 Gres=gpu:a100:2,mps:9 # x",
         "".join(
             f"NodeName=g{n} Arch=x86\n   CPUTot=32\n   Gres=gpu:a100:2(S:0,1)\n   RealMemory=262144\n\n"
             for n in (1, 2)
@@ -71,6 +72,11 @@ def test_a_server_with_mixed_and_numbered_cards_is_written_and_read_back(tmp_pat
     servers = (Server("a", (Card(0, type="T4"), Card(2, type="A100"), Card(3, type="T4"))), Server("010", ()))
     write_inventory(servers, tmp_path / "gpus.yaml")
     assert read_inventory(tmp_path / "gpus.yaml") == (servers, ())
+
+
+def test_one_owner_spelt_two_ways_is_one_owner():
+    servers, [warning] = parse("name,gpus,owner\na,1,campus\nb,1,Ｃampus\n")
+    assert ({server.owner for server in servers}, warning.line) == ({"campus"}, 3)
 
 
 @pytest.mark.parametrize("keys", ["npus_per_server: 1", "gpus_per_server: 1, gpu_type: Ascend 910B"])
@@ -105,6 +111,7 @@ def test_what_is_not_needed_only_warns(keys, said):
         ("name,gpus\na,\nTotal,2\n", "(?s):2  The number of cards is blank.*:3  This row is a total"),
         ("NodeName=a Name=gpu File=/dev/nvidia0", "gres.conf"),
         ("NODELIST GRES\na gpu:a100:4(S:0-", "cut short"),
+        ("index, name, uuid\n0, T4, GPU-1\n```\n", ":3  This line describes no card"),
         ("Dear all,\nhello\n", "not an inventory"),
         ("", "Lists no server"),
     ],

@@ -1,4 +1,5 @@
 import json
+import re
 from importlib import resources
 from pathlib import Path
 
@@ -81,7 +82,8 @@ def test_every_fault_of_every_file_comes_at_once_and_sound_tasks_remain(tmp_path
     site, problems = read(tmp_path, tasks, "inventory: gpus.yaml\nqueue: {policy: lerned}\nstroe: x\n")
     assert [task.name for task in site.tasks] == ["AB"]
     for said in (
-        "jointflow.yaml:3  queue.policy must be fifo or learned or makespan, not 'lerned'. Did you mean learned?",
+        "jointflow.yaml:3  queue.policy must be fifo or learned or makespan",
+        "not 'lerned'. Did you mean learned?",
         "jointflow.yaml:4  Unknown key 'stroe'.\n    Did you mean 'store'?",
         "tasks.yaml:2  AA: Unknown key 'retrys'.\n    Did you mean 'retries'?",
         "tasks.yaml:4  AC: resource.NPU must be a whole number",
@@ -95,7 +97,10 @@ def test_a_cluster_inherits_what_it_does_not_set(tmp_path):
         store: shared
         executor: {max_parallel: 8, grace: 1m}
         clusters:
-          1790300942428540929: {select: {owner: campus}, executor: {max_parallel: 2}, store: "s3://b/p/"}
+          1790300942428540929:
+            select: {owner: campus}
+            executor: {max_parallel: 2}
+            store: s3://b/p/
         code: {1217: {command: [python, t.py, 010, 1e-3, 1.10, no], env: {N: 01}}}
         """
     site = sound(tmp_path, TWO_CLUSTERS, text)
@@ -153,6 +158,16 @@ def test_a_bad_setting_is_named(tmp_path, text, said):
 def test_a_secret_appears_in_no_message(tmp_path, text):
     site, problems = read(tmp_path, site=text)
     assert "hunter2" not in problems + repr(site)
+
+
+def test_the_manuals_examples_are_sound(tmp_path):
+    manual = (SCHEMAS.parent / "configuration.md").read_text()
+    blocks = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    for name, block in zip(("jointflow", "tasks", "gpus"), blocks, strict=False):
+        (tmp_path / f"{name}.yaml").write_text(block)
+    site = load_site(SiteFiles(tmp_path / "jointflow.yaml"))
+    assert site.tasks[-1].after == ("AA-training-lr=0.01", "AA-training-lr=0.001")
+    assert (len(site.inventory), site.warnings) == (13, ())
 
 
 def test_the_published_schemas_are_current():

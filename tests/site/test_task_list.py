@@ -9,6 +9,10 @@ def test_names_stay_as_typed(tmp_path):
     assert [task.name for task in site.tasks] == ["NO", "010", "1e3", "2025-01-31"]
 
 
+def test_full_width_letters_in_a_prefix_can_be_typed_plainly(tmp_path):
+    assert sound(tmp_path, tasks_text("prefix: ＡＢ")).tasks[0].name == "AB"
+
+
 def test_with_no_mapping_datasets_are_beside_the_task_file(tmp_path):
     [location] = sound(tmp_path).locations
     assert (location.cluster, location.address) == ("default", str(tmp_path))
@@ -16,8 +20,10 @@ def test_with_no_mapping_datasets_are_beside_the_task_file(tmp_path):
 
 def test_units_and_requirements_are_parsed(tmp_path):
     entry = (
-        "prefix: AA, resource: {gpu: 2, memory: 512MB}, timeout: 1h30m, stall_timeout: 90, python: env/bin/python,"
-        " requires: {gpu_type: [A100, H100], gpu_memory: '>=40GB', generation: 8.0, names: 'g[1-2]', kind: gpu}"
+        "prefix: AA, resource: {gpu: 2, memory: 512MB}, timeout: 1h30m, stall_timeout: 90,"
+        " python: env/bin/python,"
+        " requires: {gpu_type: [A100, H100], gpu_memory: '>=40GB', generation: 8.0,"
+        " names: 'g[1-2]', kind: gpu}"
     )
     [task] = sound(tmp_path, tasks_text(entry)).tasks
     assert (task.cards, task.card_kind, task.memory_gb, task.timeout_s, task.stall_s) == (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from jointflow.reading.text import read_text
 
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
-MAX_VALUES = 250_000  # with aliases expanded; a long text counts as several
+MAX_VALUES = 200_000  # with aliases expanded; a long text counts as several
 
 _CHARACTERS_A_VALUE = 100
 _LINES_SHOWN = 8
@@ -59,9 +60,11 @@ def parse_document(text: str, file: Path) -> Document:
         raise InputError(
             Problem(f"Holds the control character U+{ord(control[0]):04X}.", file, line, "Delete it.")
         )
+    if fence := re.search("^```", text, re.MULTILINE):
+        line = text.count("\n", 0, fence.start()) + 1
+        raise InputError(Problem("This ``` line is Markdown, not YAML.", file, line, "Delete it."))
     documents, faults = [], []
-    candidates = readings(text)
-    for mended in candidates:
+    for mended in readings(text, file):
         try:
             documents.append(_parse_forgivingly(mended, file))
         except _Malformed as fault:
@@ -69,7 +72,7 @@ def parse_document(text: str, file: Path) -> Document:
     if not documents:
         raise faults[0]
     if any(document.root != documents[0].root for document in documents):
-        line = min(lines[0] for change, lines in candidates[0].changes.items() if "tabs" in change)
+        line = min(lines[0] for change, lines in mended.changes.items() if "tabs" in change)
         message = "What belongs to what depends on how wide a tab or a full-width space is."
         raise InputError(Problem(message, file, line, "Indent with plain spaces only."))
     return documents[0]
@@ -89,8 +92,10 @@ def _parse_forgivingly(mended: Mended, file: Path) -> Document:
 
 def _parse(mended: Mended, file: Path) -> Document:
     builder = _Builder(file, mended.text)
+    collecting = gc.isenabled()
+    gc.disable()  # nodes form no cycles, and looking for some takes a third of the time
     try:
-        for event in yaml.parse(mended.text, _LOADER):
+        for event in iter(_LOADER(mended.text).get_event, None):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         said = f"{error.problem} {error.context or ''}".strip()
@@ -102,6 +107,9 @@ def _parse(mended: Mended, file: Path) -> Document:
         ) from None
     except (yaml.YAMLError, UnicodeError):
         raise _Malformed(Problem("Not valid YAML: it holds a character that YAML forbids.", file)) from None
+    finally:
+        if collecting:
+            gc.enable()
     warnings = tuple(
         Problem(
             f"On {_listed(lines)}, {change}.", file, lines[0], "Mend the file, since other programs will not."
@@ -141,7 +149,7 @@ class _Builder:
 
     def take(self, event: Any) -> None:
         line = event.start_mark.line + 1
-        if isinstance(event, yaml.ScalarEvent):
+        if type(event) is yaml.ScalarEvent:
             self._add(self._scalar(event, line), event.anchor, 1 + len(event.value) // _CHARACTERS_A_VALUE, 0)
         elif isinstance(event, yaml.CollectionStartEvent):
             self._check_tag(event.tag, line)
@@ -163,7 +171,8 @@ class _Builder:
 
     def _add(self, node: Node, anchor: str | None, values: int, height: int, line: int | None = None) -> None:
         self.values += values
-        self._check_limits(height, line or node.line)
+        if height or self.values > MAX_VALUES:
+            self._check_limits(height, line or node.line)
         if anchor:
             self.anchors[anchor] = (node, values, height)
         if self.open:
@@ -184,7 +193,7 @@ class _Builder:
         if event.tag:
             self._check_tag(event.tag, line)
             scalar.plain = not event.tag.endswith(":str")
-        if scalar.plain and " - " in scalar:
+        if " - " in scalar and scalar.plain:
             for number in range(line, event.end_mark.line + 1):
                 if self.lines[number].lstrip().startswith("- "):
                     message = "This item is indented so that YAML would join it to the line above."
@@ -203,7 +212,7 @@ class _Builder:
                 )
             if key == "<<" and key.plain:
                 pairs.update(self._merged(value))
-            elif ended.event.flow_style and value == "" and is_null(value) and re.search(r"[:=]|^\d+$", key):
+            elif value == "" and ended.event.flow_style and is_null(value) and re.search(r"[:=]|^\d+$", key):
                 hint = "Put a space after each colon, and write decimals with a point."
                 self.problems.append(
                     Problem("A key in these braces has no value.", self.file, key.line, hint)

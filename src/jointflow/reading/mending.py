@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from jointflow.errors import InputError, Problem
+
+MAX_MENDED_TOKENS = 100_000
 
 _ODD_SPACES = "\u00a0\u3000\u2002\u2003\u2009\u202f"
 _INVISIBLE = "\u200b\ufeff"
 _BLANK = f" \t{_ODD_SPACES}{_INVISIBLE}"
-_SUSPECT = re.compile(rf"[\t\\{_ODD_SPACES}{_INVISIBLE}“”‘’：，]")
+_SUSPECTS = rf"\t\\{_ODD_SPACES}{_INVISIBLE}“”‘’：，"
+_SUSPECT = re.compile(f"[{_SUSPECTS}]")
 _WIDE_INDENT = re.compile(r"^[ -]*[\t\u3000]", re.MULTILINE)
-_MOST_TOKENS = 500_000  # a longer file is past the limit on values, and need not be mended
+
+# Lines with nothing to mend that leave no quote, bracket or block open. They are passed over at once.
+_SOUND = rf"""[^{_SUSPECTS}"'\[\]{{}}|>\n]++|"[^{_SUSPECTS}"\n]*+"|'[^{_SUSPECTS}'\n]*+'"""
+_SOUND_LINES = re.compile(rf"(?:(?:{_SOUND}|[\[{{](?:{_SOUND}|[\[{{](?:{_SOUND})*+[\]}}])*+[\]}}])*+\n)++")
 
 _END = rf"(?=[{_BLANK}\n]|\Z)"
 _COMMON = (
@@ -44,13 +54,15 @@ class Mended:
     )  # what, and on which lines
 
 
-def readings(text: str) -> list[Mended]:
+def readings(text: str, file: Path) -> Iterator[Mended]:
     """The text with YAML's own punctuation: once for each width that its indents may have had on screen."""
     if not _SUSPECT.search(text):
-        return [Mended(text)]
+        yield Mended(text)
+        return
     widths = [(2, 2), (4, 1), (8, 2)] if _WIDE_INDENT.search(text) else [(2, 2)]
-    mended = _Mender(text).run()
-    return [Mended(_indented(mended.text, *width), mended.changes) for width in widths]
+    mended = _Mender(text).run(file)
+    for width in widths:
+        yield Mended(_indented(mended.text, *width), mended.changes)
 
 
 def without_stray_spaces(mended: Mended) -> Mended:
@@ -77,9 +89,20 @@ class _Mender:
         self.at, self.line, self.line_start, self.depth = 0, 1, 0, 0
         self.in_indent, self.in_value = True, False
 
-    def run(self) -> Mended:
-        parts = []
-        while self.at < len(self.text) and len(parts) < _MOST_TOKENS:
+    def run(self, file: Path) -> Mended:
+        parts: list[str] = []
+        while self.at < len(self.text):
+            if len(parts) > MAX_MENDED_TOKENS:
+                message = "Is over the limit on lines with tabs, backslashes or full-width punctuation."
+                raise InputError(Problem(message, file, self.line, "Use spaces and forward slashes."))
+            if (
+                self.at == self.line_start
+                and not self.depth
+                and (sound := _SOUND_LINES.match(self.text, self.at))
+            ):
+                parts.append(sound[0])
+                self._advance("newline", sound[0])
+                continue
             token = (_IN_FLOW if self.depth else _IN_BLOCK).match(self.text, self.at)
             if token and token.lastgroup == "key" and self.in_value and not self.depth:
                 token = _VALUE_IN_BLOCK.match(self.text, self.at)
@@ -89,7 +112,7 @@ class _Mender:
                 written += self._literal_body(token.end())
             parts.append(self._mend(kind, written))
             self._advance(kind, written)
-        self.result.text = "".join(parts) + self.text[self.at :]
+        self.result.text = "".join(parts)
         return self.result
 
     def _mend(self, kind: str, written: str) -> str:

@@ -13,11 +13,15 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]
 
 
 class Scalar(str):
+    __slots__ = ("line", "plain")
+
     line: int
     plain: bool  # written with no quotes
 
 
 class Items(list["Node"]):
+    __slots__ = ("line",)
+
     line: int
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from jointflow import wording
 from jointflow.errors import InputError, Problem
@@ -12,8 +11,10 @@ from jointflow.reading.suggest import closest
 
 MAX_BYTES = 256_000_000
 
-# What Notepad, Excel and PowerShell write on Chinese and Western Windows.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
+# What Notepad and Excel write on Chinese and Western Windows. The first that fits is taken: statistical
+# detectors misjudge a file that is all ASCII but for a name or two.
+_ENCODINGS = ("utf-8", "gb18030", "windows-1252")
+_MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")  # known by their byte order mark
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
@@ -33,8 +34,14 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 def decode(data: bytes, file: Path | str) -> str:
     """Text with no byte order mark, and with "\\n" for every line end."""
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None or "\0" in (text := str(match)):
+    from bs4.dammit import UnicodeDammit
+
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    known = decoded.original_encoding in (*_ENCODINGS, *_MARKED_ENCODINGS)
+    if not known or decoded.contains_replacement_characters or "\0" in text:
         hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
         raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -163,7 +163,9 @@ def _key_only(key: str) -> str:
 
 
 def _worded(error: ErrorDetails) -> str:
-    where = ".".join(_key_only(part)[:60] for part in error["loc"] if isinstance(part, str) and part != "[key]")
+    where = ".".join(
+        _key_only(part)[:60] for part in error["loc"] if isinstance(part, str) and part != "[key]"
+    )
     if error["type"] == "missing":
         return f"{where} is missing or blank."
     if error["type"] in _SHAPES:

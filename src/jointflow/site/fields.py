@@ -63,6 +63,14 @@ def text(node: Any) -> str:
     return node.strip()
 
 
+def name(node: Any) -> str:
+    """Text that will be typed again: full-width letters become plain ones, and accents are composed."""
+    narrow = re.sub(
+        "[０-９Ａ-Ｚａ-ｚ｛｝]", lambda match: unicodedata.normalize("NFKC", match[0]), text(node)
+    )
+    return unicodedata.normalize("NFC", narrow)
+
+
 def verbatim(node: Any) -> str:
     """An argument or a variable's value: any text at all."""
     if not isinstance(node, Scalar):
@@ -157,6 +165,7 @@ def _version(node: Any) -> int:
 _ONE_OR_MORE: dict[str, Any] = {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}
 
 Text = Annotated[str, Parsed(text, type=_SCALAR)]
+Name = Annotated[str, Parsed(name, type=_SCALAR)]
 Words = Annotated[tuple[str, ...], Parsed(_words, **_ONE_OR_MORE)]
 Hosts = Annotated[tuple[str, ...], Parsed(_hosts, **_ONE_OR_MORE)]
 Flag = Annotated[bool, Parsed(_flag, type="boolean")]

@@ -13,25 +13,23 @@ from jointflow.reading.suggest import quoted
 MAX_HOSTS = 20_000
 
 _LONGEST_NAME = 253
-_ITEM = re.compile(r"(?:[^\s,;、\[\]]|\[[^\[\]]*+\])++|[\[\]]")
+_ITEM = re.compile(r"(?:[^\n,;、\[\]]|\[[^\[\]]*+\])++|[\[\]]")
 _NAME = re.compile(r"\w[\w.@+-]*")
-_DASH = ("-", "~", "..", "to")
+_DASH = ("-", "..", "to")
 
 
 def expand_hosts(text: str) -> tuple[str, ...]:
     """Each host of the list, in order. A ValueError's text is for the user."""
-    plain = re.sub(r" *(?:[–—]+|~) *", " - ", unicodedata.normalize("NFKC", text))
-    items = _ITEM.findall(plain)
+    plain = re.sub(r"[–—]+|~", " - ", unicodedata.normalize("NFKC", text))
     hosts: list[str] = []
-    position = 0
-    while position < len(items):
-        first, *rest = items[position : position + 3]
-        if len(rest) == 2 and rest[0] in _DASH:
-            hosts += _range(_checked(first), _checked(rest[1]))
-            position += 3
-        else:
-            hosts += _bracketed(first) if "[" in first else _joined_range(first) or [_checked(first)]
-            position += 1
+    for item in filter(None, (match[0].strip() for match in _ITEM.finditer(plain))):
+        words = item.split()
+        if "[" in item:
+            hosts += _bracketed(item)
+        elif len(words) == 3 and words[1] in _DASH:
+            hosts += _range(_checked(words[0]), _checked(words[2]))
+        else:  # a space parts no hosts: "GPU server 1" is not three of them
+            hosts += _joined_range(item) or [_checked(item)]
         _check_count(len(hosts))
     if not hosts:
         raise ValueError("names no host")
@@ -65,6 +63,7 @@ def _joined_range(item: str) -> list[str]:
 
 
 def _bracketed(item: str) -> list[str]:
+    _checked(re.sub(r"\[[^\[\]]*\]", "0", item))
     choices: list[list[str]] = []
     for position, part in enumerate(re.split(r"\[([^\[\]]*)\]", item)):
         choices.append([] if position % 2 else [part])
@@ -74,8 +73,6 @@ def _bracketed(item: str) -> list[str]:
             choices[-1] += _numbers(ends[1], ends[2] or ends[1])
             _check_count(len(choices[-1]))
         _check_count(math.prod(map(len, choices)))
-        if len(choices) > _LONGEST_NAME:
-            raise ValueError(f"{quoted(item)} is too long for a host's name")
     return [_checked("".join(parts)) for parts in product(*choices)]
 
 

@@ -17,7 +17,7 @@ from jointflow.site.checking import Checker, summarised
 from jointflow.site.inventory_file import add_entries, inventory_yaml
 from jointflow.site.roster import Roster
 
-MAX_LINES = 200_000
+MAX_LINES = 100_000
 
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _YAML_KEY = re.compile(

@@ -183,9 +183,8 @@ def _check_ids(settings: SiteFile, listed: TaskList, root: Node | None, checker:
         tell = checker.fault if near else checker.warn
         message = f"The cluster {name} is not in the task file's cluster_mapping."
         tell(message, _line(root, "clusters", name), near and f"Did you mean {near}?")
-    known = {
-        str(each.son_code_id) for each in (*listed.locations, *listed.tasks) if each.son_code_id is not None
-    }
+    ids = [each.son_code_id for each in listed.locations] + [each.son_code_id for each in listed.tasks]
+    known = {str(code_id) for code_id in ids if code_id is not None}
     for code_id in [str(code_id) for code_id in settings.code if str(code_id) not in known][:20]:
         message = f"code has an entry for {code_id}, which is no son_code_id of the task file."
         checker.warn(message, _line(root, "code", code_id), checker.suggest(code_id, known))

@@ -1,13 +1,12 @@
-"""Tasks' names: made from their templates, and found again from what a user types."""
+"""Tasks' names: made from their templates, and found again for `after`."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from jointflow.errors import InputError, Problem
-from jointflow.reading.suggest import closest, quoted
+from jointflow.reading.suggest import quoted
 from jointflow.site.model import Task
 
 MAX_NAME_BYTES = 240  # a name must fit in a file's name
@@ -36,21 +35,6 @@ class TaskIndex:
         return [word for task in self._by_name.values() for word in _words(task)]
 
 
-def select_tasks(tasks: Sequence[Task], words: Iterable[str]) -> tuple[Task, ...]:
-    """The tasks that any of `words` names, in their own order. An unknown word is an InputError."""
-    index, chosen, problems = TaskIndex(tasks), set[str](), []
-    for word in words:
-        chosen.update(task.name for task in index.find(word))
-        if not index.find(word):
-            near = closest(word, index.words())
-            problems.append(
-                Problem(f"No task is called {quoted(word)}.", hint=near and f"Did you mean {near}?")
-            )
-    if problems:
-        raise InputError(problems)
-    return tuple(task for task in tasks if task.name in chosen)
-
-
 def fill_template(template: str, values: Mapping[str, str]) -> str:
     """Only whole `{name}` fields are filled: `str.format` would also reach attributes and pad without end."""
 
@@ -66,7 +50,7 @@ def fill_template(template: str, values: Mapping[str, str]) -> str:
     name = _FIELD.sub(filled, template)
     if len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(f"The name {quoted(name)} is over the limit of {MAX_NAME_BYTES} bytes.")
-    if not name.strip() or (not name.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f]", name)):
+    if not name.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         raise ValueError("task_name_template gives a name that is blank or holds a control character.")
     return name
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from jointflow.errors import InputError, Problem
 from jointflow.hardware import Card, Server
@@ -12,7 +12,7 @@ from jointflow.reading.tables import Table
 from jointflow.reading.values import parse_size
 from jointflow.site.checking import Checker
 from jointflow.site.fields import MAX_CARDS_A_SERVER
-from jointflow.site.hosts import expand_hosts
+from jointflow.site.hosts import MAX_HOSTS, expand_hosts
 from jointflow.site.roster import Roster, kind_of
 
 NAMES = (
@@ -47,27 +47,15 @@ def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
     names = table.find(*NAMES)
     if names is None or (table.find(*GPUS) is None and table.find(*NPUS) is None):
         raise InputError(Problem("Is not an inventory in any known form.", table.file, hint=_FORMS))
-    used: set[int | None] = {names}
-
-    def column(*spellings: str, read: Callable[[int], list] | None = None) -> list:
-        used.add(index := table.find(*spellings))
-        if index is None:
-            return [None] * len(table.rows)
-        return read(index) if read else [row.cells[index] or None for row in table.rows]
-
-    def sizes(*spellings: str) -> list[float | None]:
-        for unit in _UNITS:
-            united = [f"{name}{form}" for name in spellings for form in (unit, f"({unit})", f"[{unit}]")]
-            if table.find(*united) is not None:
-                return column(*united, read=partial(_gigabytes, table, unit))
-        return column(*spellings, read=partial(_gigabytes, table, "GB"))
-
-    gpus, npus = column(*GPUS, read=table.numbers), column(*NPUS, read=table.numbers)
-    types, owners = column(*_TYPES), column("owner", "所有者")
-    generations = column("hardware_generation", "generation", "compute_cap", read=table.numbers)
-    cores, millicores = column(*_CORES, read=table.numbers), column("cpu_milli", read=table.numbers)
-    host_memory, card_memory = sizes(*_HOST_MEMORY), sizes(*_CARD_MEMORY)
-    stated = column("number_of_servers", read=table.numbers)
+    if len(table.rows) > MAX_HOSTS:
+        raise InputError(Problem(f"Is over the limit of {MAX_HOSTS:,} servers.", table.file))
+    columns = _Columns(table, {names})
+    gpus, npus = columns.numbers(*GPUS), columns.numbers(*NPUS)
+    types, owners = columns.texts(*_TYPES), columns.texts("owner", "所有者")
+    generations = columns.numbers("hardware_generation", "generation", "compute_cap")
+    cores, millicores = columns.numbers(*_CORES), columns.numbers("cpu_milli")
+    host_memory, card_memory = columns.gigabytes(*_HOST_MEMORY), columns.gigabytes(*_CARD_MEMORY)
+    stated = columns.numbers("number_of_servers")
     for at, (line, cells) in enumerate(table.rows):
         try:
             count = _card_count(gpus[at], npus[at])
@@ -89,8 +77,40 @@ def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
             roster.add(
                 Server(host, cards, owners[at], its_cores if its_cores > 0 else None, host_memory[at]), line
             )
-    if ignored := [quoted(name) for index, name in enumerate(table.columns) if name and index not in used]:
-        checker.warn(f"Columns that were ignored: {', '.join(ignored[:20])}.", None)
+    if ignored := columns.unused():
+        checker.warn(f"Columns that were ignored: {', '.join(map(quoted, ignored[:20]))}.", None)
+
+
+@dataclass
+class _Columns:
+    """Gives a column by any of its names, or blanks where there is none, and remembers which were used."""
+
+    table: Table
+    used: set[int | None]
+
+    def texts(self, *names: str) -> list[str | None]:
+        index = self._take(names)
+        return [None if index is None else row.cells[index] or None for row in self.table.rows]
+
+    def numbers(self, *names: str) -> list[float | None]:
+        index = self._take(names)
+        return [None] * len(self.table.rows) if index is None else self.table.numbers(index)
+
+    def gigabytes(self, *names: str) -> list[float | None]:
+        """The unit may be in the header, as in `memory_mib` and `Memory (GB)`."""
+        for unit in _UNITS:
+            index = self._take([name + form for name in names for form in (unit, f"({unit})", f"[{unit}]")])
+            if index is not None:
+                return _gigabytes(self.table, unit, index)
+        index = self._take(names)
+        return [None] * len(self.table.rows) if index is None else _gigabytes(self.table, "GB", index)
+
+    def unused(self) -> list[str]:
+        return [name for index, name in enumerate(self.table.columns) if name and index not in self.used]
+
+    def _take(self, names: Sequence[str]) -> int | None:
+        self.used.add(index := self.table.find(*names))
+        return index
 
 
 def _hosts(cell: str) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from jointflow.errors import InputError, Problem
 from jointflow.hardware import CardKind, Server
+from jointflow.reading.suggest import name_key, quoted
 from jointflow.site.checking import Checker
 from jointflow.site.fields import MAX_CARDS_A_SERVER
 from jointflow.site.hosts import MAX_HOSTS
@@ -20,6 +21,7 @@ class Roster:
         self._checker = checker
         self._servers: dict[str, tuple[Server, int | None]] = {}
         self._listings = self._cards = 0
+        self._spellings: dict[tuple[str, str], str] = {}
 
     def servers(self) -> tuple[Server, ...]:
         return tuple(server for server, _ in self._servers.values())
@@ -28,6 +30,7 @@ class Roster:
         self, server: Server, line: int | None, *, indexed: bool = False, may_repeat: bool = False
     ) -> None:
         """A server listed again with other cards has both. `indexed`: the file numbered these cards."""
+        server = self._respelt(server, line)
         key = server.name.casefold()
         known, first_line = self._servers.get(key, (None, line))
         self._listings += 1
@@ -63,6 +66,22 @@ class Roster:
             known.memory_gb or server.memory_gb,
         )
         self._servers[key] = (merged, first_line)
+
+    def _respelt(self, server: Server, line: int | None) -> Server:
+        """`Campus` and `campus` are one owner, with one limit. Types likewise."""
+        owner = server.owner and self._spelling("owner", server.owner, line)
+        types = {each: self._spelling("type", each, line) for each in {card.type for card in server.cards}}
+        if owner == server.owner and all(old == new for old, new in types.items()):
+            return server
+        return replace(
+            server, owner=owner, cards=tuple(replace(card, type=types[card.type]) for card in server.cards)
+        )
+
+    def _spelling(self, field: str, written: str, line: int | None) -> str:
+        first = self._spellings.setdefault((field, name_key(written).rstrip(".。")), written)
+        if first != written:
+            self._checker.warn(f"The {field} {quoted(written)} was counted as {quoted(first)}.", line)
+        return first
 
 
 def kind_of(card_type: str) -> CardKind:

@@ -41,6 +41,8 @@ def queried_gpus(table: Table) -> tuple[Card, ...]:
             for column in columns
         )
         try:
+            if not (name or uuid or memory):
+                raise ValueError("This line describes no card; delete it")
             if index and not re.fullmatch(r"[0-9]{1,4}", index):
                 raise ValueError(f"{quoted(index)} is not a card's index")
             card = Card(

@@ -14,7 +14,7 @@ from jointflow.reading.nodes import Items, Pairs, Scalar, is_null
 from jointflow.reading.suggest import quoted
 from jointflow.site import fields
 from jointflow.site.checking import Section, checker_of
-from jointflow.site.fields import Amount, CardCount, CodeId, Gigabytes, Parsed, Text, TimeLimit
+from jointflow.site.fields import Amount, CardCount, CodeId, Gigabytes, Name, Parsed, Text, TimeLimit
 from jointflow.site.sections import ProgramSection, SelectorSection, free_form
 
 MAX_SWEEP_POINTS = 1000
@@ -63,7 +63,7 @@ def _labels(items: Any) -> list[str]:
 
 
 def _names(node: Any) -> tuple[str, ...]:
-    return tuple(map(fields.text, fields.several(node)))
+    return tuple(map(fields.name, fields.several(node)))
 
 
 def _entries(node: Any) -> Any:
@@ -90,8 +90,8 @@ class ResourceSection(Section):
 class TaskEntry(ProgramSection):
     spellings: ClassVar[Mapping[str, str]] = {"resources": "resource"}
 
-    prefix: Text = Field(description="The task's short name.")
-    task_name_template: Text = Field("{prefix}", description="Its whole name, such as '{prefix}-training'.")
+    prefix: Name = Field(description="The task's short name.")
+    task_name_template: Name = Field("{prefix}", description="Its whole name, such as '{prefix}-training'.")
     dataset_name: Text = Field(description="A file or folder in one of the mapped locations.")
     son_code_id: CodeId | None = Field(
         None, description="Default: that of the location that holds the dataset."
@@ -99,7 +99,7 @@ class TaskEntry(ProgramSection):
     resource: ResourceSection | None = None
     requires: SelectorSection | None = Field(None, description="Which cards will do.")
     priority: Annotated[int, fields.whole(-1_000_000, 1_000_000)] = Field(0, description="Higher goes first.")
-    user: Text | None = None
+    user: Name | None = None
     retries: Annotated[int, fields.whole(0, 100)] = 0
     timeout: TimeLimit | None = Field(None, description="The longest run, such as 6h.")
     stall_timeout: TimeLimit | None = Field(None, description="The longest silence, such as 30m.")

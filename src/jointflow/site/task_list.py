@@ -73,7 +73,7 @@ def _location(cluster: str, node: Any, path_map: PathMap, checker: Checker) -> L
 
 
 def _tasks(nodes: list[Any], checker: Checker) -> list[Task]:
-    if (count := sum(map(_points, nodes))) > MAX_TASKS:
+    if (count := len(nodes) if len(nodes) > MAX_TASKS else sum(map(_points, nodes))) > MAX_TASKS:
         checker.fault(f"Has {count:,} tasks with its sweeps, over the limit of {MAX_TASKS:,} a batch.", None)
         return []
     groups: list[list[Task]] = []  # the tasks of each sound entry
