@@ -22,7 +22,7 @@ from jointflow.datasets import demo_rows
 DEMO_PARAMS: Mapping[str, Mapping[str, Any]] = {
     "image": {"epochs": 4, "width": 8, "batch_size": 32, "learning_rate": 0.01},
     "text": {"epochs": 5},
-    "choice": {"epochs": 5},
+    "choice": {"epochs": 6, "learning_rate": 0.03},
     "language": {"epochs": 2, "width": 32, "learning_rate": 0.02},
 }
 

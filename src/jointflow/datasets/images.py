@@ -67,7 +67,9 @@ def _from_rows(
         for row, _ in rows_of(sheets, columns, options, tally):
             cell = row.cells.get(columns.texts[0])
             data = cell.get("bytes") if isinstance(cell, dict) else cell
-            if picture := _decoded(data or b"", side, tally, str(row.sheet.path), row.line):
+            if picture := _decoded(
+                data if isinstance(data, bytes) else b"", side, tally, str(row.sheet.path), row.line
+            ):
                 picture.split, picture.label, picture.group = (
                     row.split,
                     class_of(row, columns.label),

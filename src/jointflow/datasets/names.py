@@ -21,14 +21,16 @@ LABELS = _names(
 )
 # These hold a class only where their values repeat.
 LIKELY_LABELS = _names(
-    "sentiment polarity category intent emotion topic target answer quality y rating stars score 分类 情感 答案"
+    "sentiment polarity category intent emotion topic target answer quality y rating stars score "
+    "分类 情感 答案"
 )
 TEXT_PAIRS = tuple(
     tuple(pair.split("+"))
     for pair in _names(
         "sentence1+sentence2 premise+hypothesis question1+question2 1string+2string text1+text2 texta+textb "
-        "sentencea+sentenceb question+passage question+sentence question+context query+passage claim+evidence "
-        "title+text title+content title+description headline+shortdescription"
+        "sentencea+sentenceb question+passage question+sentence question+context "
+        "query+passage claim+evidence title+text title+content title+description "
+        "headline+shortdescription"
     )
 )
 TEXTS = _names(
@@ -43,7 +45,8 @@ CHOICE_COLUMN = re.compile(
     r"(?:|option|choice|op|answer|ans|选项)[a-j]|(?:option|choice|ending|sol|answer)\d"
 )
 ANSWERS = _names(
-    "answeridx answerindex answerkey answer label correct correctanswer correctoption gold target cop 答案 正确答案"
+    "answeridx answerindex answerkey answer label correct correctanswer correctoption gold target cop "
+    "答案 正确答案"
 )
 
 PROMPTS = _names("instruction prompt question problem query input context 问题")

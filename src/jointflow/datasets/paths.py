@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 _SPLITS = {
@@ -80,4 +80,5 @@ def _without_repeats(parts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _shared_depth(folders: Sequence[tuple[str, ...]]) -> int:
-    return len(os.path.commonprefix(folders)) if folders else 0
+    levels = zip(*folders, strict=False)
+    return sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))

@@ -35,7 +35,8 @@ def divide(
         pool = train if options.train_split else list(examples)
         train, held_out = _made_split(pool, options, tally)
         names = sorted({example.split for example in pool if example.split})
-        how = f"a seeded split of {' and '.join(names) if len(names) > 1 or options.train_split else 'all usable rows'}"
+        pooled = " and ".join(names) if len(names) > 1 else options.train_split
+        how = f"a seeded split of {pooled or 'all usable rows'}"
     tally.counts["unused_rows"] += len(examples) - len(train) - len(held_out)
     held_keys = {example.key for example in held_out}
     unseen = [example for example in train if example.key not in held_keys]

@@ -43,7 +43,7 @@ def fit(
     if schedule.epochs and not steps:
         raise BadData(
             f"Training would take no step: {counted(batches.examples, 'training row')}, in batches of "
-            f"{schedule.batch_size}. Give more rows or a smaller batch_size, or set epochs: 0 to only evaluate."
+            f"{schedule.batch_size}. Give more rows, or set epochs: 0 to only evaluate."
         )
     weights = dict(network.parameters_and_names())
     size = sum(weight.size for weight in weights.values())
@@ -71,7 +71,7 @@ def fit(
 
 
 def cross_entropy(logits: ms.Tensor, labels: ms.Tensor) -> ms.Tensor:
-    """The loss of each row of `logits` [rows, classes], in nats. Far cheaper on CPU than `nn.CrossEntropyLoss`."""
+    """The loss of each row of `logits` [rows, classes], in nats. `nn.CrossEntropyLoss` is slow on CPU."""
     return -ops.gather_elements(ops.log_softmax(logits, -1), 1, labels.reshape(-1, 1)).reshape(-1)
 
 

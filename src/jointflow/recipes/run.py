@@ -33,6 +33,6 @@ class Run:
             print(message, flush=True)
 
     def alive(self, message: str) -> None:
-        """Call this often in long work: it logs only after a silence, so that the task is not taken as stalled."""
+        """Call this often in long work, lest it be taken as stalled. It logs only after a silence."""
         if time.monotonic() - self._last_said >= _QUIET_S:
             self.log(message)

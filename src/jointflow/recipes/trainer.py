@@ -95,11 +95,18 @@ def _prepare(scratch: Path) -> Run:
 
 
 def _unpacked(data: Path, scratch: Path) -> Path:
-    return data
+    from jointflow.store.archives import is_archive, unpack
+
+    if not is_archive(data):
+        return data
+    folder = scratch / "unpacked"
+    folder.mkdir()
+    unpack(data, folder)
+    return folder
 
 
 def _start_mindspore(run: Run, seed: int) -> None:
-    os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112
+    os.environ.setdefault("GLOG_v", "3")
     import mindspore as ms
 
     target = os.environ.get("JOINTFLOW_DEVICE_TARGET") or "CPU"
@@ -109,6 +116,8 @@ def _start_mindspore(run: Run, seed: int) -> None:
         raise JointflowError(f"The MindSpore of {sys.executable} can't use {target}: {error}") from error
     run.device = ms.get_current_device().device_target
     if run.device == "CPU":
+        if hasattr(os, "sched_getaffinity"):  # MindSpore counts the server's cores, not the task's
+            ms.device_context.cpu.op_tuning.threads_num(len(os.sched_getaffinity(0)))
         ms.runtime.launch_blocking()  # handing each operator to another thread costs more than most operators
     if workers.is_worker():
         from mindspore import communication

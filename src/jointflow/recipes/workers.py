@@ -35,6 +35,7 @@ def launch(recipe: str, run: Run, count: int, scratch: Path) -> int:
     folder.mkdir()
     environment = os.environ | {
         _FOLDER: str(folder),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
         "JOINTFLOW_DATA": str(run.data),
         "JOINTFLOW_UNPACKED": str(run.content),
         "JOINTFLOW_CACHE": str(run.cache),
@@ -103,6 +104,8 @@ def _command(recipe: str, count: int, folder: Path) -> list[str]:
         *(sys.executable, "-c", "from mindspore.parallel.cluster.run import main; main()"),
         *(f"--worker_num={count}", f"--local_worker_num={count}", "--join=True", f"--log_dir={folder}"),
         *("--master_addr=127.0.0.1", f"--master_port={port}"),
+        # msrun starts nothing but the `python3` on the path, which need not be this interpreter.
+        *("python3", "-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"),
         *(sys.executable, "-m", "jointflow.recipes", recipe),
     ]
 

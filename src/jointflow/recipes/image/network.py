@@ -12,17 +12,25 @@ _LAST_SIDE = 4
 
 
 def build(side: int, channels: int, classes: int, params: Params) -> nn.Cell:
-    # A stride in place of the first pooling, which would cost more than all the convolutions.
-    stem = nn.Conv2d(channels, params.width, 4, stride=2, pad_mode="pad", padding=1)
-    cells = [stem, nn.BatchNorm2d(params.width), nn.ReLU()]
-    side, channels, width = side // 2, params.width, 2 * params.width
-    while side > _LAST_SIDE:
-        # Pooling first leaves a quarter as much to normalise.
-        cells += [nn.Conv2d(channels, width, 3), nn.MaxPool2d(2, 2), nn.BatchNorm2d(width), nn.ReLU()]
-        cells += [_Residual(width) for _ in range(params.layers - 1)]
-        side, channels, width = side // 2, width, min(2 * width, 8 * params.width)
-    head = nn.Dense(channels * side * side, classes, weight_init="zeros", bias_init="zeros")
+    # The stride, and pooling before normalising, keep the large early maps cheap.
+    width = params.width
+    stem = nn.Conv2d(channels, width, 4, stride=2, pad_mode="pad", padding=1)
+    cells = _stage(stem, width, params.layers, pooled=True)
+    side = (side // 2 + 1) // 2
+    while True:
+        channels, width, pooled = width, min(2 * width, 8 * params.width), side > _LAST_SIDE
+        cells += _stage(nn.Conv2d(channels, width, 3), width, params.layers, pooled=pooled)
+        if not pooled:
+            break
+        side = (side + 1) // 2
+    head = nn.Dense(width * side * side, classes, weight_init="zeros", bias_init="zeros")
     return nn.SequentialCell([*cells, nn.Flatten(), Dropout(params.dropout), head])
+
+
+def _stage(convolution: nn.Cell, width: int, layers: int, *, pooled: bool) -> list[nn.Cell]:
+    pooling = [nn.MaxPool2d(2, 2, pad_mode="same")] if pooled else []
+    deeper = [_Residual(width) for _ in range(layers - 1)]
+    return [convolution, *pooling, nn.BatchNorm2d(width), nn.ReLU(), *deeper]
 
 
 class _Residual(nn.Cell):

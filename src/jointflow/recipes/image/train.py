@@ -15,7 +15,7 @@ from jointflow.recipes.params import Schedule, epochs_for
 from jointflow.recipes.run import Run
 from jointflow.recipes.scoring import in_batches, score_classes
 
-_IMAGES_SEEN = 50_000
+_IMAGES_SEEN = 40_000
 _SHIFT = 1 / 16  # of the side, at most
 
 
@@ -33,7 +33,7 @@ def train(run: Run, params: Params) -> dict[str, Any]:
         return _planes(_augmented(images, rng, flip) if rng else images), labels[chosen]
 
     network = build(side, channels, len(classes), params)
-    schedule = params.schedule(Schedule(epochs_for(len(rows), _IMAGES_SEEN, most=20), 64, 4e-3, 0.05))
+    schedule = params.schedule(Schedule(epochs_for(len(rows), _IMAGES_SEEN, most=20), 64, 3e-3, 0.05))
     batches = RowBatches(run, len(rows), make, batch_size=schedule.batch_size, seed=params.seed)
     metrics = fit(run, params, schedule, network, lambda x, y: cross_entropy(network(x), y).mean(), batches)
 

@@ -24,7 +24,7 @@ _VOCABULARY = 257
 _BUCKETS = 8191
 _GRAMS = (2, 3, 4)
 _HEAD_WIDTH = 64
-_BYTES_SEEN = 800_000
+_BYTES_SEEN = 400_000
 
 
 def build(params: Params, training_bytes: int) -> LanguageModel:
@@ -34,7 +34,9 @@ def build(params: Params, training_bytes: int) -> LanguageModel:
         shape = {"width": params.width, "layers": params.layers, "max_length": context}
         write_json(folder / "model.json", {"format": 1, "recipe": "language", **shape})
 
-    default = Schedule(epochs_for(training_bytes, _BYTES_SEEN, most=6), 16, 0.01 * 64 / max(params.width, 64))
+    epochs = epochs_for(training_bytes, _BYTES_SEEN, most=3)
+    batch_size = 32 if training_bytes > 2 * _BYTES_SEEN else 16
+    default = Schedule(epochs, batch_size, 0.01 * 64 / max(params.width, 64))
     return LanguageModel(_Network(params, context), str.encode, _START, context, default, save)
 
 

@@ -29,7 +29,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0dff'])+|\S")
 _MAX_LENGTH = 1024
 _AGREEMENT_GAIN = 16  # a product of two small vectors would be too faint to learn from
-_ROWS_SEEN = 12_000
+_ROWS_SEEN = 4_000
 _VOCABULARY_ROWS = 200_000
 
 
@@ -45,7 +45,7 @@ def build(
         terms = {"terms": list(vocabulary.ids), "rarity": vocabulary.rarity[1:].round(4).tolist()}
         write_json(folder / "model.json", {"format": 1, "recipe": "text", **shape, **terms})
 
-    default = Schedule(epochs_for(len(rows), _ROWS_SEEN, most=8) + 1, 32, 5e-3)
+    default = Schedule(epochs_for(len(rows), _ROWS_SEEN, most=7) + 1, 32, 5e-3)
     return TextModel(network, vocabulary.encode, _collate, default, save)
 
 

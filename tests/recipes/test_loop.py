@@ -1,0 +1,116 @@
+import signal
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
+
+from jointflow.errors import BadData
+from jointflow.recipes.batches import RowBatches
+from jointflow.recipes.run import Run
+from tests.datasets.builders import as_csv, picture, reviews, write
+from tests.recipes.training import curve, train
+
+SMALL = {"epochs": 2, "batch_size": 8, "width": 4, "dropout": 0.3}
+
+
+class StoppedEarly(Run):
+    def log(self, message):
+        if "step 3/" in message:
+            signal.raise_signal(signal.SIGTERM)
+
+
+class StoppedWhileScoring(Run):
+    def alive(self, message):
+        if message.startswith("Scoring"):
+            signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.fixture
+def table(tmp_path):
+    return write(tmp_path, {"a.csv": as_csv(reviews(30))}) / "a.csv"
+
+
+def stop(recipe, data, folder, run_class=StoppedEarly):
+    with pytest.raises(SystemExit, match="143"):
+        train(recipe, data, folder, run_class, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "run_class", "step"),
+    [
+        ("image", StoppedEarly, 4),
+        ("language", StoppedEarly, 4),
+        ("text", StoppedEarly, 4),
+        ("text", StoppedWhileScoring, 6),
+    ],
+)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tmp_path, table, recipe, run_class, step):
+    pictures = write(tmp_path / "pictures", {f"{n % 2}/{n}.png": picture(n, (16, 16)) for n in range(30)})
+    data = pictures if recipe == "image" else table
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    expected = train(recipe, data, whole, **SMALL)
+    stop(recipe, data, broken, run_class)
+    (broken / "output/metrics.jsonl").unlink()  # a retry has a new output folder
+    assert train(recipe, data, broken, **SMALL) == expected | {"resumed_at_step": step}
+    assert curve(broken) == curve(whole)
+    np.testing.assert_equal(*(load_file(each / "output/model.safetensors") for each in (whole, broken)))
+
+
+@pytest.mark.parametrize("change", ["data", "parameters", "damage"])
+def test_a_checkpoint_that_does_not_belong_is_ignored(tmp_path, table, change, capsys):
+    stop("text", table, tmp_path)
+    checkpoint = tmp_path / "checkpoint/checkpoint.safetensors"
+    if change == "data":
+        table.write_text(table.read_text().replace("bad", "sad"))
+    if change == "damage":
+        checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    params = SMALL | ({"warmup": 0.5} if change == "parameters" else {})
+    assert train("text", table, tmp_path, **params)["resumed_at_step"] == 0
+    assert "starting afresh" in capsys.readouterr().out
+
+
+def test_a_checkpoint_of_a_newer_format_is_refused(tmp_path, table):
+    (tmp_path / "checkpoint").mkdir()
+    save_file({}, tmp_path / "checkpoint/checkpoint.safetensors", {"jointflow_format": "2"})
+    with pytest.raises(BadData, match="newer jointflow"):
+        train("text", table, tmp_path)
+
+
+def test_the_timer_checkpoints(tmp_path, table):
+    train("text", table, tmp_path, **SMALL, checkpoint_every_s=0)
+    assert train("text", table, tmp_path, **SMALL)["resumed_at_step"] == 6
+
+
+def test_no_epochs_only_evaluates(tmp_path, table):
+    metrics = train("text", table, tmp_path, epochs=0)
+    assert (metrics["steps"], metrics["train_examples"], metrics["eval_examples"]) == (0, 0, 6)
+    assert metrics["initial_loss"] == metrics["final_loss"]
+
+
+def test_the_cap_leaves_the_held_out_rows_whole(tmp_path, table):
+    metrics = train("text", table, tmp_path, epochs=1, max_train_examples=5)
+    assert (metrics["train_examples"], metrics["eval_examples"]) == (5, 6)
+
+
+def test_a_loss_that_is_no_number_fails(tmp_path, table):
+    with pytest.raises(BadData, match=r"became (NaN|infinite) at step \d+\. Lower learning_rate"):
+        train("text", table, tmp_path, epochs=5, learning_rate=1e30)
+
+
+def test_no_steps_fails(tmp_path, table):
+    with pytest.raises(BadData, match="no step"):
+        train("text", table, tmp_path, train_split="a.csv", eval_split="a.csv")
+
+
+@given(st.integers(1, 200), st.integers(1, 40), st.booleans())
+def test_an_epoch_has_each_row_once(count, size, by_length):
+    lengths = [row * 7 % 11 for row in range(count)] if by_length else None
+    batches = RowBatches(
+        Run(*[None] * 5), count, lambda rows, _: (rows,), batch_size=size, seed=0, lengths=lengths
+    )
+    epoch = [rows.tolist() for (rows,) in batches.epoch(1, 0)]
+    assert sorted(row for rows in epoch for row in rows) == list(range(count))
+    assert max(map(len, epoch)) <= size
+    assert [rows.tolist() for (rows,) in batches.epoch(1, 2)] == epoch[2:]
