@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from jointflow.reading.suggest import quoted
+from jointflow.errors import InputError, Problem
+from jointflow.reading.suggest import closest, quoted
 from jointflow.site.model import Task
 
 MAX_NAME_BYTES = 240  # a name must fit in a file's name
@@ -33,6 +34,21 @@ class TaskIndex:
 
     def words(self) -> list[str]:
         return [word for task in self._by_name.values() for word in _words(task)]
+
+
+def select_tasks(tasks: Sequence[Task], words: Iterable[str]) -> tuple[Task, ...]:
+    """The tasks that any of `words` names, in their own order. An unknown word is an InputError."""
+    index, chosen, problems = TaskIndex(tasks), set[str](), []
+    for word in words:
+        chosen.update(task.name for task in index.find(word))
+        if not index.find(word):
+            near = closest(word, index.words())
+            problems.append(
+                Problem(f"No task is called {quoted(word)}.", hint=near and f"Did you mean {near}?")
+            )
+    if problems:
+        raise InputError(problems)
+    return tuple(task for task in tasks if task.name in chosen)
 
 
 def fill_template(template: str, values: Mapping[str, str]) -> str:
