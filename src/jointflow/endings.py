@@ -25,7 +25,8 @@ class Reason(StrEnum):
     CANCELLED = "cancelled"
     NODE_LOST = "node_lost"
     BAD_DATA = "bad_data"
-    STORE = "store"  # the store stayed out of reach, or held wrong bytes
+    STORE = "store"  # the store stayed out of reach, or refused us
+    DAMAGED_COPY = "damaged_copy"  # the store's copy of its data or code was wrong; it is staged again
     SETUP = "setup"  # the trainer could not be started, or the server's disk is full
     DEPENDENCY = "dependency"  # a task that it comes after did not complete
     BATCH_LOST = "batch_lost"  # its batch's process died before it started

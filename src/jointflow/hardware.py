@@ -77,6 +77,8 @@ class Cluster:
 
     name: str
     servers: tuple[Server, ...]
+    stand_in: bool = False  # its cards are pretend, and its tasks train on this machine's CPU
+    this_machine: bool = False  # its cards are this machine's own
 
 
 @dataclass(frozen=True, slots=True)

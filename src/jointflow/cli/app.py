@@ -7,7 +7,24 @@ from typing import Annotated
 
 import typer
 
-from jointflow.cli import history, init, inventory, simulate
+from jointflow.cli import (
+    cancel,
+    doctor,
+    drain,
+    gc,
+    get,
+    history,
+    init,
+    inventory,
+    logs,
+    plan,
+    report,
+    run,
+    services,
+    simulate,
+    stage,
+    status,
+)
 from jointflow.cli.output import print_error
 from jointflow.errors import JointflowError
 
@@ -19,9 +36,22 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.command()(init.init)
-app.command()(inventory.inventory)
-app.command()(simulate.simulate)
+for command in (
+    *(
+        run.demo,
+        init.init,
+        plan.plan,
+        stage.stage,
+        run.run,
+        status.status,
+        logs.logs,
+        cancel.cancel,
+        run.retry,
+    ),
+    *(get.get, report.report, services.up, services.down, services.env, doctor.doctor, inventory.inventory),
+    *(drain.drain, simulate.simulate, gc.gc),
+):
+    app.command()(command)
 app.add_typer(history.app, name="history")
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -11,6 +12,8 @@ from jointflow.errors import InputError
 
 if TYPE_CHECKING:
     from jointflow.site.model import SiteFiles
+
+T = TypeVar("T")
 
 Config = Annotated[
     Path | None,
@@ -30,6 +33,11 @@ Map = Annotated[
         help="Read a mapped location elsewhere: 'D:/=/mnt/d'.",
     ),
 ]
+Only = Annotated[
+    list[str] | None, typer.Option("--only", metavar="AA,AB", help="Only these tasks, by name or prefix.")
+]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's name or prefix.")]
+Batch = Annotated[str | None, typer.Option("--batch", help="A batch's id. Default: the latest.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -50,3 +58,17 @@ def site_files(
             raise InputError(f"--map {pair}: write it as FROM=DIR, such as 'D:/=/mnt/d'.")
         path_map[prefix] = folder
     return SiteFiles(config, tasks, inventory, reference, path_map)
+
+
+def names(values: list[str] | None) -> tuple[str, ...]:
+    found = tuple(name.strip() for value in values or () for name in value.split(",") if name.strip())
+    if values and not found:
+        raise InputError("--only names no task. Leave it out to take them all.")
+    return found
+
+
+def parsed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise InputError(f"{option} {text}: {error}") from error

@@ -1,0 +1,1 @@
+"""The servers that a home runs for itself, each under a keeper that restarts it and stops it when idle."""

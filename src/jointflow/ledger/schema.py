@@ -23,11 +23,15 @@ batches = Table(
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
     Column("flow_run_id", Text),
+    Column("prefect_server", Text),  # which server has its flow runs and slots
+    Column("flow_closed", Boolean, nullable=False, default=False),  # Prefect has its final state
     Column("owner", JSON, nullable=False),  # the process that runs it
     Column("site_files", JSON, nullable=False),
     Column("clusters", JSON, nullable=False),  # its hardware, by the keys that its tasks' needs use
     Column("limits", JSON, nullable=False),
     Column("policy", Text, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False, default=False),
+    Column("announced", Boolean, nullable=False, default=False),  # its failure has gone to `notify`
     Column("demo", Boolean, nullable=False),
     Column("scheduled", Boolean, nullable=False),
     # The forecast made at its start: the median end and the 80% interval.
@@ -63,6 +67,7 @@ tasks = Table(
     Column("code_version", Text),
     Column("code_hash", Text),  # the snapshot of its code folder in the store
     Column("sweep", Text),
+    Column("sweep_prefix", Text),
     Column("resumes", Text),  # the id of the task, in an earlier batch, that `retry` carries on
     Column("reused_attempt_id", Text),  # `--skip-unchanged` took this attempt's result
     Column("submitted_at", Double, nullable=False),
@@ -96,8 +101,11 @@ attempts = Table(
     Column("card_type", Text),  # of the cards that it was given, pretend or real
     Column("device_type", Text),  # what it really trained on: CPU, or the card's type
     Column("stand_in", Boolean, nullable=False),
-    Column("executor", JSON),  # how to reach it; null until it is about to be submitted
-    Column("lease_id", Text),  # its slots of Prefect's limits
+    Column("executor", JSON(none_as_null=True)),  # how to reach it; null until it is about to be submitted
+    Column("store", JSON(none_as_null=True)),  # the address of the store that has its outputs
+    Column("inputs", JSON),  # the attempts whose outputs it was handed
+    Column("lease_id", Text, index=True),  # its slots of Prefect's limits
+    Column("slot_limits", JSON),  # the names of those limits
     Column("data_hash", Text),
     Column("params", JSON, nullable=False),
     Column("code_version", Text),
@@ -106,7 +114,8 @@ attempts = Table(
     Column("queued_at", Double, nullable=False),
     Column("placed_at", Double, nullable=False),
     Column("started_at", Double),  # the trainer's start
-    Column("ended_at", Double, index=True),  # when it gave its cards back
+    Column("released_at", Double),  # when its cards came free
+    Column("ended_at", Double, index=True),  # when its result was recorded, so that no report misses it
     Column("wait_s", Double),  # in our queue and the executor's
     Column("staging_s", Double),  # sending its dataset (first attempt only) and fetching it on the server
     Column("duration_s", Double),  # training alone
@@ -153,9 +162,20 @@ drains = Table(
 limits = Table(
     "limits",
     metadata,
+    Column("prefect_server", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("inventory_size", Integer, nullable=False),
     Column("operator_size", Integer),  # set where someone has lowered it in Prefect
+    Column("in_doubt", Boolean, nullable=False, default=False),  # a request for slots got no answer
+)
+
+# The last scheduled run of each flow, so that a night runs once.
+nights = Table(
+    "nights",
+    metadata,
+    Column("flow", Text, primary_key=True),
+    Column("claimed_at", Double, nullable=False),
+    Column("wall_time", Text, nullable=False),  # when it was due, by the site's clocks
 )
 
 # One row. Writers update it first, which takes the queue's lock; readers poll it for changes.

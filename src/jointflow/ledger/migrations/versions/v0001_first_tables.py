@@ -15,11 +15,15 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("flow_run_id", sa.Text(), nullable=True),
+        sa.Column("prefect_server", sa.Text(), nullable=True),
+        sa.Column("flow_closed", sa.Boolean(), nullable=False),
         sa.Column("owner", sa.JSON(), nullable=False),
         sa.Column("site_files", sa.JSON(), nullable=False),
         sa.Column("clusters", sa.JSON(), nullable=False),
         sa.Column("limits", sa.JSON(), nullable=False),
         sa.Column("policy", sa.Text(), nullable=False),
+        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("announced", sa.Boolean(), nullable=False),
         sa.Column("demo", sa.Boolean(), nullable=False),
         sa.Column("scheduled", sa.Boolean(), nullable=False),
         sa.Column("forecast_end_at", sa.Double(), nullable=True),
@@ -50,10 +54,19 @@ def upgrade() -> None:
     )
     op.create_table(
         "limits",
+        sa.Column("prefect_server", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("inventory_size", sa.Integer(), nullable=False),
         sa.Column("operator_size", sa.Integer(), nullable=True),
-        sa.PrimaryKeyConstraint("name"),
+        sa.Column("in_doubt", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("prefect_server", "name"),
+    )
+    op.create_table(
+        "nights",
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("claimed_at", sa.Double(), nullable=False),
+        sa.Column("wall_time", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("flow"),
     )
     op.create_table(
         "queue_clock",
@@ -95,6 +108,7 @@ def upgrade() -> None:
         sa.Column("code_version", sa.Text(), nullable=True),
         sa.Column("code_hash", sa.Text(), nullable=True),
         sa.Column("sweep", sa.Text(), nullable=True),
+        sa.Column("sweep_prefix", sa.Text(), nullable=True),
         sa.Column("resumes", sa.Text(), nullable=True),
         sa.Column("reused_attempt_id", sa.Text(), nullable=True),
         sa.Column("submitted_at", sa.Double(), nullable=False),
@@ -133,8 +147,11 @@ def upgrade() -> None:
         sa.Column("card_type", sa.Text(), nullable=True),
         sa.Column("device_type", sa.Text(), nullable=True),
         sa.Column("stand_in", sa.Boolean(), nullable=False),
-        sa.Column("executor", sa.JSON(), nullable=True),
+        sa.Column("executor", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("store", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("inputs", sa.JSON(), nullable=True),
         sa.Column("lease_id", sa.Text(), nullable=True),
+        sa.Column("slot_limits", sa.JSON(), nullable=True),
         sa.Column("data_hash", sa.Text(), nullable=True),
         sa.Column("params", sa.JSON(), nullable=False),
         sa.Column("code_version", sa.Text(), nullable=True),
@@ -143,6 +160,7 @@ def upgrade() -> None:
         sa.Column("queued_at", sa.Double(), nullable=False),
         sa.Column("placed_at", sa.Double(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("released_at", sa.Double(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("wait_s", sa.Double(), nullable=True),
         sa.Column("staging_s", sa.Double(), nullable=True),
@@ -158,5 +176,6 @@ def upgrade() -> None:
         sa.UniqueConstraint("task_id", "number"),
     )
     op.create_index(op.f("ix_attempts_ended_at"), "attempts", ["ended_at"], unique=False)
+    op.create_index(op.f("ix_attempts_lease_id"), "attempts", ["lease_id"], unique=False)
     op.create_index(op.f("ix_attempts_state"), "attempts", ["state"], unique=False)
     op.execute("INSERT INTO queue_clock (id, revision) VALUES (1, 0)")

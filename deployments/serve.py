@@ -1,0 +1,94 @@
+"""The scheduler service of `jointflow up`: it runs the deployments, and reconciles after crashes."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import time
+from datetime import UTC, datetime
+from uuid import UUID
+
+import httpx
+from prefect import states
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.runner import Runner
+
+from jointflow.deployments.definitions import DEPLOYMENTS
+from jointflow.dispatch.orphans import adopt_orphans
+from jointflow.embedded import scheduler
+from jointflow.embedded.service import revive_pinned
+from jointflow.home import Home
+from jointflow.ledger.batches import running_batches
+from jointflow.ledger.database import Ledger, LedgerError
+from jointflow.planning.hardware import Hardware
+from jointflow.planning.order import read_order
+from jointflow.site.load import read_site
+from jointflow.tasks.connection import Api, connected
+from jointflow.tasks.limits import sync_limits
+from jointflow.tasks.reconcile import settle
+from jointflow.tasks.slots import RENEW_EVERY_S
+
+_POLL_S = 2.0
+
+
+async def serve(home: Home, api: Api) -> None:
+    config, ledger = scheduler.served_config(home) or "", Ledger.open(home)
+    site, problems = read_site(read_order(config).files)
+    # Left unpaused, the schedules leave overdue runs, so a night that fell in an outage is not skipped.
+    runner = Runner("jointflow", query_seconds=_POLL_S, pause_on_shutdown=False, limit=None)
+    for deployment in DEPLOYMENTS:
+        deployment_id = await runner.aadd_deployment(deployment.for_site(config, site.schedule))
+        await asyncio.to_thread(skip_overdue_runs, api, deployment_id)
+    if not problems and not running_batches(ledger):
+        await asyncio.to_thread(sync_limits, api, ledger, home, Hardware(site, home).limits)
+    running = asyncio.create_task(runner.start(webserver=False))
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.05)
+    # The runner would cancel its batches on SIGTERM. Stopping this service must cost no training.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    scheduler.announce_ready(home)
+    renew_at = 0.0
+    while not running.done():
+        if renew := time.monotonic() >= renew_at:
+            renew_at = time.monotonic() + RENEW_EVERY_S
+        await asyncio.to_thread(_look_after, api, ledger, home, renew)
+        await asyncio.sleep(_POLL_S)
+    running.result()
+
+
+def skip_overdue_runs(api: Api, deployment_id: UUID) -> None:
+    """Leave only the newest. Each of the others would find that out for itself, but in a process of its own."""
+    overdue = FlowRunFilter.model_validate(
+        {
+            "deployment_id": {"any_": [deployment_id]},
+            "state": {"type": {"any_": ["SCHEDULED"]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+    )
+    runs = api.client.read_flow_runs(flow_run_filter=overdue, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
+    for run in [run for run in runs if run.auto_scheduled][1:]:
+        skipped = states.Cancelled(name="Skipped", message="A later overdue run takes its place.")
+        api.client.set_flow_run_state(run.id, skipped, force=True)
+
+
+def _look_after(api: Api, ledger: Ledger, home: Home, renew: bool) -> None:
+    try:
+        revive_pinned(home)
+        adopt_orphans(ledger, home)
+        api.call(settle, api, ledger, home, renew)
+    except (httpx.HTTPError, LedgerError, OSError) as error:
+        print(f"Reconciling will be tried again: {error!r}", flush=True)
+
+
+def main() -> None:
+    # A run's logs go to Prefect. Printed too, they would end the run if this process and its pipes went away.
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+    home = Home.current()
+    with connected(), Api(home) as api:
+        asyncio.run(serve(home, api))
+
+
+if __name__ == "__main__":
+    main()

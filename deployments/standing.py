@@ -1,0 +1,59 @@
+"""Start the services that stay until `jointflow down`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jointflow.deployments.definitions import DEPLOYMENTS
+from jointflow.embedded import prefect_server, scheduler
+from jointflow.embedded.service import PREFECT, SCHEDULER, STORE, Service, bring_down
+from jointflow.embedded.stores import Stores, own_store_kind
+from jointflow.home import Home
+from jointflow.planning.order import Order, as_config
+from jointflow.site.model import Site
+from jointflow.tasks.connection import connected, other_server
+
+
+@dataclass(frozen=True)
+class Standing:
+    ui_url: str
+    api_url: str
+    own_server: bool
+    deployments: list[str]
+
+
+def bring_up(site: Site, home: Home, announce: Callable[[str], None]) -> Standing:
+    """Return once all is ready. If it was up already, it now serves this site."""
+    own_server, was_up = other_server(home) is None, Service(home, SCHEDULER).is_pinned()
+    try:
+        if own_server:
+            prefect_server.choose_access(home, usual_port=True)
+            Service(home, PREFECT).pin()
+            Service(home, PREFECT).revive()
+        if site.store is None or any(cluster.store is None for cluster in site.clusters.values()):
+            _pin_own_store(home, announce)
+        with connected() as api_url:
+            scheduler.serve_config(home, as_config(Order(site.files), home))
+            _start_scheduler(home)
+    except BaseException:
+        if not was_up:
+            bring_down(home)
+        raise
+    names = [f"{deployment.flow.name}/{deployment.name}" for deployment in DEPLOYMENTS]
+    return Standing(api_url.removesuffix("/api"), api_url, own_server, names)
+
+
+def _pin_own_store(home: Home, announce: Callable[[str], None]) -> None:
+    with Stores(home, announce=announce) as stores:
+        stores.open(None)
+        if own_store_kind(home) == "garage":
+            Service(home, STORE).pin()
+
+
+def _start_scheduler(home: Home) -> None:
+    """A running one is stopped first, so that the new one has this site and this command's variables."""
+    service = Service(home, SCHEDULER)
+    service.pin()
+    service.dismiss_keeper()
+    service.start()

@@ -1,0 +1,17 @@
+"""The morning report."""
+
+from prefect import flow
+
+from jointflow.flows.parameters import Config, Since, order_from
+from jointflow.tasks.reports import PublishedReport, analyse_period, open_period, publish_report
+from jointflow.tasks.states import plain_failures
+
+
+@flow(name="nightly-analysis", persist_result=False)
+@plain_failures
+def nightly_analysis(config: Config = "", since: Since = "") -> PublishedReport:
+    """Report on the period's runs, against their forecasts, their own history and the reference trace."""
+    order = order_from(config)
+    site, period = open_period(order, since)
+    report = analyse_period(site, period, order.demo)
+    return publish_report(report, site, period)

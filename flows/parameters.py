@@ -1,0 +1,43 @@
+"""The flows' parameters, as the UI's form shows them. It draws `X | None` badly, so blank means the default."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from jointflow.planning.order import Order, read_order
+
+Config = Annotated[
+    str,
+    BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value or ""),
+    Field(title="Site file", description="The path of the site's jointflow.yaml."),
+]
+Only = Annotated[
+    list[str],
+    BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value or []),
+    Field(title="Only these tasks", description="Names or prefixes, such as AA. Leave it empty for all."),
+]
+SkipUnchanged = Annotated[
+    bool,
+    Field(
+        title="Skip unchanged tasks",
+        description="Reuse a result whose data, code and parameters are the same.",
+    ),
+]
+Since = Annotated[
+    str,
+    BeforeValidator(lambda value: value or ""),
+    Field(
+        title="Since", description="24h, 7d, a date, or all. Blank: since the last scheduled report, or 24h."
+    ),
+]
+
+
+def order_from(config: str, only: Sequence[str] = (), skip_unchanged: bool = False) -> Order:
+    order = read_order(config)
+    names = tuple(name.strip() for name in only if name.strip())
+    return replace(order, only=names or order.only, skip_unchanged=skip_unchanged or order.skip_unchanged)

@@ -1,0 +1,14 @@
+"""Staging alone, for the machine that has the drive."""
+
+from prefect import flow
+
+from jointflow.flows.parameters import Config, Only, order_from
+from jointflow.tasks.shipments import StagingResult, stage_all
+from jointflow.tasks.states import plain_failures
+
+
+@flow(name="stage-datasets", persist_result=False)
+@plain_failures
+def stage_datasets(config: Config = "", only: Only = []) -> StagingResult:  # noqa: B006
+    """Send each task's dataset to the stores that need it. Unchanged data is not sent again."""
+    return stage_all(order_from(config, only))

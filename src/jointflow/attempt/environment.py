@@ -1,0 +1,70 @@
+"""The trainer's command line and variables."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from pathlib import Path
+
+from jointflow.attempt.folder import AttemptFolder
+from jointflow.attempt.processes import MARKER_VARIABLE
+from jointflow.attempt.spec import AttemptSpec
+from jointflow.hardware import VISIBLE_DEVICES
+from jointflow.home import Home
+
+DEVICE_TARGETS = {"GPU": "GPU", "NPU": "Ascend"}
+_INHERITED_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+_WITHHELD = ("PREFECT_", "JOINTFLOW_UNPACKED")  # the first would let a trainer run flows as the service
+
+
+def trainer_command(spec: AttemptSpec) -> list[str]:
+    """`python` is the task's interpreter or ours, so that it is the same under cron as in a terminal."""
+    python = spec.python or sys.executable
+    if spec.command is None:
+        return [python, "-m", "jointflow.recipes", *([spec.recipe] if spec.recipe else [])]
+    program, *arguments = spec.command
+    return [python if program in ("python", "python3") else program, *arguments]
+
+
+def trainer_variables(
+    spec: AttemptSpec, folder: AttemptFolder, home: Home, data: Path, unpacked: Path | None
+) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    variables["PYTHONUNBUFFERED"] = "1"
+    if spec.cores:
+        variables.setdefault("OMP_NUM_THREADS", str(math.ceil(spec.cores)))
+    variables |= spec.env | spec.secret_env | _card_variables(spec)
+    variables |= {
+        MARKER_VARIABLE: spec.id,
+        "JOINTFLOW_TASK": spec.task,
+        "JOINTFLOW_PARAMS": json.dumps(spec.params),
+        "JOINTFLOW_SERVER": spec.server,
+        "JOINTFLOW_DATA": str(data),
+        "JOINTFLOW_OUTPUT": str(folder.output),
+        "JOINTFLOW_CHECKPOINT": str(folder.checkpoint),
+        "JOINTFLOW_AFTER": str(folder.after),
+        "JOINTFLOW_CACHE": str(home.folder("derived")),
+    }
+    if unpacked:
+        variables["JOINTFLOW_UNPACKED"] = str(unpacked)
+    return variables
+
+
+def secret_values(spec: AttemptSpec) -> list[str]:
+    """What is blanked in the log, should the trainer print it. Very short values would blank much else."""
+    values = [*spec.secret_env.values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
+    return [value for value in values if len(value) >= 6]
+
+
+def _card_variables(spec: AttemptSpec) -> dict[str, str]:
+    devices = ",".join(map(str, spec.devices))
+    on_cards = bool(spec.devices) and not spec.stand_in
+    visible = "" if spec.hide_cards else devices
+    return {
+        **{name: visible if kind == spec.card_kind else "" for kind, name in VISIBLE_DEVICES.items()},
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # number the cards as nvidia-smi does
+        "JOINTFLOW_DEVICES": devices,
+        "JOINTFLOW_DEVICE_TARGET": DEVICE_TARGETS[spec.card_kind] if on_cards else "CPU",
+    }

@@ -1,0 +1,93 @@
+"""What an attempt is told, and what it tells back. Both are JSON, since they may cross machines."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from jointflow.errors import JointflowError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Message:
+    def to_json(self) -> str:
+        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        document = json.loads(text)
+        if document["version"] > FORMAT_VERSION:
+            raise JointflowError(
+                "An attempt's file is from a newer jointflow. Install one version everywhere."
+            )
+        return cls(**{item.name: document[item.name] for item in fields(cls) if item.name in document})
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptSpec(_Message):
+    id: str
+    task: str
+    store: dict[str, Any]  # a StoreAddress
+    prefix: str  # where its outputs, log and checkpoint record go
+    data_hash: str
+    unpack: bool = False
+    recipe: str | None = None
+    command: list[str] | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    python: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    secret_env: dict[str, str] = field(default_factory=dict, repr=False)
+    code_hash: str | None = None
+    working_folder: str | None = None  # for a command with no snapshot of its code
+    after: list[dict[str, Any]] = field(default_factory=list)  # name, store, prefix
+    earlier: list[dict[str, Any]] = field(default_factory=list)  # id, store, prefix; the newest first
+
+    server: str
+    devices: list[int] = field(default_factory=list)
+    card_kind: str = "GPU"
+    card_type: str | None = None
+    stand_in: bool = False
+    hide_cards: bool = False  # it stands in on a machine whose real cards are not its to use
+    cores: float | None = None
+    memory_gb: float | None = None
+
+    timeout_s: float | None = None
+    stall_s: float | None = None
+    grace_s: float = 20.0
+    cache_bytes: int = 100 * 2**30
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptStatus(_Message):
+    """Where an attempt has got to. With `phase` at "ended" it is the result."""
+
+    phase: str = "pending"  # pending, fetching, locking, training, saving, ended
+    server: str | None = None
+    devices: list[int] | None = None
+    card_type: str | None = None
+    device_type: str | None = None
+    resumed: bool = False
+    fetch_s: float = 0.0
+    started_at: float | None = None
+    duration_s: float | None = None
+    released_at: float | None = None  # no process of its trainer is left, so its cards are free
+    seen_at: float | None = None  # when it last wrote this
+    progress: float | None = None
+    note: str | None = None  # such as "epoch 4/10"
+
+    ended_at: float | None = None
+    reason: str | None = None  # None if it completed
+    error: str | None = None
+    exit_code: int | None = None
+    log_tail: str | None = None
+    metrics: dict[str, Any] | None = None
+    losses: list[list[float]] = field(default_factory=list)  # a sample of [step, loss]
+    output_uri: str | None = None
+    checkpoint_hash: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase == "ended"

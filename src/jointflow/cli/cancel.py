@@ -1,0 +1,57 @@
+"""`jointflow cancel`"""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import print_json, say
+from jointflow.errors import InputError
+
+_PATIENCE_S = 90
+
+
+def cancel(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Names or prefixes.")] = None,
+    batch_id: Annotated[
+        str | None, typer.Option("--batch", help="This batch's tasks; with no TASK, all of them.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Cancel tasks: SIGTERM, a grace period, then SIGKILL. The others go on."""
+    from jointflow.cli.context import caught_up_ledger
+    from jointflow.dispatch.orphans import adopt_orphans
+    from jointflow.endings import OPEN_STATES
+    from jointflow.home import Home
+    from jointflow.ledger.batches import cancel_batch
+    from jointflow.ledger.results import find_task_names, open_task_ids, read_task
+    from jointflow.ledger.tasks import request_cancel
+
+    if not names and not batch_id:
+        raise InputError("Name a task, or give --batch. `jointflow status` shows both.")
+    ledger = caught_up_ledger()
+    wanted = {name for word in names or () for name in find_task_names(ledger, word, batch_id)}
+    task_ids = open_task_ids(ledger, wanted or None, batch_id)
+    if not task_ids:
+        raise InputError(
+            f"{', '.join(sorted(wanted)) or f'Batch {batch_id}'}: nothing is waiting or running."
+        )
+    if batch_id and not names:
+        cancel_batch(ledger, batch_id)
+    else:
+        with ledger.writing() as connection:
+            request_cancel(connection, task_ids)
+    deadline = time.monotonic() + _PATIENCE_S
+    while set(task_ids) & set(open_task_ids(ledger, None, batch_id)) and time.monotonic() < deadline:
+        adopt_orphans(ledger, Home.current())
+        time.sleep(0.2)
+    caught_up_ledger()
+    results = [read_task(ledger, task_id) for task_id in task_ids]
+    if as_json:
+        print_json({"tasks": [vars(task) for task in results]})
+        return
+    for task in results:
+        say(f"{task.name}: {'still stopping' if task.state in OPEN_STATES else task.state}")

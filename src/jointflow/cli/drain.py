@@ -1,0 +1,77 @@
+"""`jointflow drain`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import print_json, say
+from jointflow.errors import InputError
+
+if TYPE_CHECKING:
+    from jointflow.hardware import Server
+
+
+def drain(
+    what: Annotated[
+        str | None, typer.Argument(metavar="[SERVER[:CARD]]", help="With none, list what is drained.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Put it back in use.")] = False,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take a server or a card out of use. What runs on it goes on to its end."""
+    from jointflow.cli.context import caught_up_ledger, given_or_last_site
+    from jointflow.home import Home
+    from jointflow.ledger import drains
+    from jointflow.planning.hardware import Hardware
+    from jointflow.site.load import load_site
+    from jointflow.site.model import SiteFiles
+
+    ledger = caught_up_ledger()
+    if what:
+        server, card = _parts(what)
+        if undo and not drains.undrain(ledger, server, card):
+            raise InputError(
+                f"{what} is not drained. Drained: {', '.join(drains.drained_names(ledger)) or 'nothing'}."
+            )
+        if not undo:
+            files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), ledger)
+            site = load_site(files, need_tasks=False)
+            if site.files != SiteFiles():  # with no site at hand there is nothing to check the name against
+                hardware = Hardware(site, Home.current())
+                server = _known_name(server, card, [*hardware.inventory, hardware.machine])
+            drains.drain(ledger, server, card)
+    drained = drains.drained_names(ledger)
+    print_json({"drained": drained}) if as_json else say(f"Drained: {', '.join(drained) or 'nothing'}.")
+
+
+def _parts(what: str) -> tuple[str, int | None]:
+    server, colon, card = what.partition(":")
+    if not server or (colon and not (card.isascii() and card.isdigit() and len(card) < 6)):
+        raise InputError(f"{what}: write SERVER, or SERVER:CARD with the card's index, such as gpu2003:1.")
+    return server, int(card) if colon else None
+
+
+def _known_name(name: str, card: int | None, servers: Sequence[Server]) -> str:
+    from jointflow.reading.suggest import closest
+
+    named = [server for server in servers if server.name.casefold() == name.casefold()]
+    if not named:
+        guess = closest(name, [server.name for server in servers])
+        raise InputError(
+            f"The inventory has no server {name}." + (f" Did you mean {guess}?" if guess else "")
+        )
+    indexes = sorted({each.index for server in named for each in server.cards})
+    if card is not None and card not in indexes:
+        raise InputError(
+            f"{name} has no card {card}. Its cards are: {', '.join(map(str, indexes)) or 'none'}."
+        )
+    return named[0].name

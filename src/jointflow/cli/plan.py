@@ -1,0 +1,82 @@
+"""`jointflow plan`"""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from jointflow import wording
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, print_table, say
+
+
+def plan(
+    only: options.Only = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Give the chance of ending by then, such as 08:00.")
+    ] = None,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check the site's files, and show what a batch would do. No server is started."""
+    from jointflow.dispatch.orphans import adopt_orphans
+    from jointflow.embedded.stores import Stores
+    from jointflow.home import Home
+    from jointflow.ledger.database import Ledger
+    from jointflow.planning.order import Order
+    from jointflow.planning.plan import make_plan
+    from jointflow.planning.preview import deadline_of, preview
+
+    home = Home.current()
+    order = Order(options.site_files(config, tasks, inventory, reference, maps), options.names(only))
+    with Stores(home) as stores:
+        made = make_plan(order, home, stores.open_if_running, refuse_faults=True)
+    deadline = options.parsed(
+        "--by", by, lambda text: deadline_of(text, time.time(), made.site.schedule.timezone)
+    )
+    ledger = Ledger.open(home)
+    adopt_orphans(ledger, home)
+    document = preview(made, ledger, home, deadline)
+    if as_json:
+        print_json(document)
+    else:
+        _print(document, made.site.schedule.timezone)
+
+
+def _print(document: dict[str, Any], timezone: str) -> None:
+    from zoneinfo import ZoneInfo
+
+    def at(moment: float | None) -> str:
+        return "never" if moment is None else wording.clock_time(moment, time.time(), ZoneInfo(timezone))
+
+    for warning in document["warnings"]:
+        notice(warning)
+    rows = [
+        (
+            task["name"],
+            task["source"],
+            ", ".join(task["clusters"]),
+            task["program"],
+            wording.size(task["bytes_to_send"]),
+            at(task["expected_start"]),
+            f"{at(task['expected_end'])} ({task['forecast']['based_on']})",
+        )
+        for task in document["tasks"]
+    ]
+    print_table(["Task", "Source", "Cluster", "Runs", "To send", "Starts", "Ends"], rows, right=["To send"])
+    say()
+    print_table(["Limit", "Size"], document["limits"].items(), right=["Size"])
+    low, high = document["expected_end_interval"]
+    say(f"\n{wording.counted(len(rows), 'task')}, {wording.size(document['bytes_to_send'])} to send.")
+    if document["expected_end"] is None:
+        say("The batch can't end as things stand: hardware that it needs is drained, or a limit is too low.")
+    else:
+        say(f"It should end about {at(document['expected_end'])} (80%: {at(low)} to {at(high)}).")
+    if document["by"]:
+        say(f"The chance of ending by {at(document['by'])} is {document['chance']:.0%}.")

@@ -1,0 +1,93 @@
+"""What is shown while a flow runs: live bars and a table on a terminal, a line for each change elsewhere."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TransferSpeedColumn
+
+from jointflow.cli.output import as_text, console, notice
+from jointflow.cli.tables import status_table
+from jointflow.dispatch.status import TaskStatus, attempt_statuses, describe
+from jointflow.endings import OPEN_STATES, State
+from jointflow.errors import JointflowError
+from jointflow.ledger.database import Ledger
+from jointflow.ledger.results import read_batch
+from jointflow.tasks.staging import progress_listener
+
+
+@contextmanager
+def showing_progress(batch_id: str | None = None) -> Iterator[None]:
+    display = _Display(batch_id)
+    watcher = threading.Thread(target=display.watch, daemon=True)
+    listening = progress_listener.set(display.transferred)
+    watcher.start()
+    try:
+        yield
+    finally:
+        progress_listener.reset(listening)
+        display.finished.set()
+        watcher.join()
+
+
+class _Display:
+    def __init__(self, batch_id: str | None) -> None:
+        self.finished = threading.Event()
+        self._batch_id, self._ledger = batch_id, Ledger.open()
+        self._console = console(stderr=True)
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            DownloadColumn(),
+            TransferSpeedColumn(),
+        )
+        self._transfers = Progress(*columns, console=self._console)
+        self._bars: dict[str, TaskID] = {}
+        self._said: dict[str, str] = {}
+        self._pause_s = 0.5
+
+    def transferred(self, name: str, done: int, total: int) -> None:
+        if name not in self._bars:
+            self._bars[name] = self._transfers.add_task(f"staging {as_text(name)}")
+        self._transfers.update(self._bars[name], completed=done, total=total, visible=done < total)
+
+    def watch(self) -> None:
+        with suppress(OSError):  # the terminal has gone; the batch has not
+            if not self._console.is_terminal:
+                while not self.finished.wait(self._pause_s):
+                    self._say_changes(self._tasks())
+                return
+            with Live(
+                console=self._console, transient=True, auto_refresh=False, redirect_stdout=False
+            ) as live:
+                while not self.finished.wait(self._pause_s):
+                    live.update(self._screen(self._tasks()), refresh=True)
+
+    def _tasks(self) -> list[TaskStatus]:
+        with suppress(JointflowError):
+            if self._batch_id and (batch := read_batch(self._ledger, self._batch_id)):
+                self._pause_s = max(0.5, len(batch.tasks) / 200)
+                live = attempt_statuses(self._ledger, self._batch_id)
+                return [describe(task, live.get(task.task_id)) for task in batch.tasks]
+        return []
+
+    def _screen(self, tasks: Sequence[TaskStatus]) -> RenderableType:
+        room = max(self._console.height - 8, 5)
+        if len(tasks) > room:
+            tasks = sorted(
+                tasks, key=lambda each: (each.task.state != State.RUNNING, each.task.state not in OPEN_STATES)
+            )
+        ended = sum(each.task.state not in OPEN_STATES for each in tasks)
+        rows = [status_table(tasks[:room]), as_text(f"{ended} of {len(tasks)} ended", "dim")] if tasks else []
+        return Group(*rows, self._transfers)
+
+    def _say_changes(self, tasks: Sequence[TaskStatus]) -> None:
+        for each in tasks:
+            task = each.task
+            if task.state not in (State.STAGING, State.WAITING) and self._said.get(task.name) != task.state:
+                notice("  ".join(filter(None, [task.name, task.state, task.place, each.detail])), style="")
+            self._said[task.name] = task.state

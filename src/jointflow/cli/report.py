@@ -1,0 +1,58 @@
+"""`jointflow report`"""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from jointflow.planning.order import Order
+    from jointflow.tasks.reports import PublishedReport
+
+
+def report(
+    since: Annotated[str, typer.Option(help="A duration, a date, or all.")] = "24h",
+    demo: Annotated[bool, typer.Option("--demo", help="Report on the demo's runs.")] = False,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write the morning report: what ran, what got slower, and what to change."""
+    from jointflow.analysis.period import next_period
+    from jointflow.cli.context import given_or_last_site, prefect_session
+    from jointflow.ledger.batches import has_only_demo_runs
+    from jointflow.ledger.database import Ledger
+    from jointflow.planning.order import Order
+    from jointflow.site.load import load_site
+    from jointflow.site.reference import read_reference
+
+    ledger = Ledger.open()
+    files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), ledger)
+    # Bad input is refused before a server is started for it.
+    site = load_site(files, need_tasks=False)
+    read_reference(site.reference)
+    next_period(ledger, time.time(), since, scheduled=False)
+    with prefect_session():
+        published = make_report(Order(site.files, demo=demo or has_only_demo_runs(ledger)), since)
+    print_json(published.to_json()) if as_json else print_report(published)
+
+
+def make_report(order: Order, since: str) -> PublishedReport:
+    from jointflow.flows import nightly_analysis
+    from jointflow.home import Home
+    from jointflow.planning.order import as_config
+
+    return nightly_analysis(as_config(order, Home.current()), since)
+
+
+def print_report(published: PublishedReport) -> None:
+    say(published.summary)
+    say(f"Report: {published.html}")

@@ -1,0 +1,104 @@
+"""`jointflow run`, `retry` and `demo`"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, say
+
+Detach = Annotated[bool, typer.Option("--detach", help="Return once the batch has started.")]
+
+
+def run(
+    only: options.Only = None,
+    skip_unchanged: Annotated[
+        bool,
+        typer.Option("--skip-unchanged", help="Reuse a result whose data, code and parameters are the same."),
+    ] = False,
+    detach: Detach = False,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Stage the datasets and train the tasks."""
+    from jointflow.cli.launch import launch
+    from jointflow.planning.order import Order, is_saved_order, read_order
+
+    if config and is_saved_order(config):
+        order = read_order(config)
+    else:
+        order = Order(
+            options.site_files(config, tasks, inventory, reference, maps), options.names(only), skip_unchanged
+        )
+    launch(order, detach, as_json)
+
+
+def retry(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[TASK]...", help="Only these of them.")
+    ] = None,
+    batch_id: options.Batch = None,
+    memory: Annotated[str | None, typer.Option(help="New host memory, in GB.")] = None,
+    cores: Annotated[float | None, typer.Option(min=0, help="A new count of cores.")] = None,
+    cards: Annotated[int | None, typer.Option(min=0, help="A new count of cards.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="A new timeout, such as 12h.")] = None,
+    detach: Detach = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run again what failed or never started in the last batch, from its checkpoints."""
+    from jointflow.cli.context import caught_up_ledger
+    from jointflow.cli.launch import launch
+    from jointflow.planning.retry import retry_order
+    from jointflow.reading.values import parse_duration, parse_size
+
+    changes = {
+        "memory_gb": options.parsed("--memory", memory, lambda text: parse_size(text, "GiB") / 2**30),
+        "timeout_s": options.parsed("--timeout", timeout, parse_duration),
+        "cores": cores,
+        "cards": cards,
+    }
+    order = retry_order(caught_up_ledger(), batch_id, names or [])
+    if order.only:
+        launch(
+            replace(order, changes={key: value for key, value in changes.items() if value is not None}),
+            detach,
+            as_json,
+        )
+    elif as_json:
+        print_json({"batch_id": None, "tasks": []})
+    else:
+        say(f"Nothing in batch {order.retry_of} needs another try.")
+
+
+def demo(as_json: options.Json = False) -> None:
+    """Run the ten example tasks on generated data, through to the report. It needs no files."""
+    from jointflow.cli.context import prefect_session
+    from jointflow.cli.launch import checked, exit_code, train
+    from jointflow.cli.report import make_report, print_report
+    from jointflow.cli.tables import print_batch
+    from jointflow.embedded.stores import Stores
+    from jointflow.home import Home
+    from jointflow.planning.demo import write_demo_site
+    from jointflow.planning.order import Order
+
+    home = Home.current()
+    notice(f"The demo's ten datasets are generated stand-ins, in the real formats: {home.root / 'demo'}")
+    order = checked(Order(write_demo_site(home), demo=True))
+    with prefect_session(), Stores(home, announce=notice) as stores:
+        stores.open(None)  # up for both flows
+        batch = train(order)
+        report = make_report(Order(order.files, demo=True), since="")
+    if as_json:
+        print_json({**batch.to_json(), "report_html": str(report.html), "generated_data": True})
+    else:
+        print_batch(batch)
+        say()
+        print_report(report)
+    raise typer.Exit(exit_code(batch))

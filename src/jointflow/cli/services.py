@@ -1,0 +1,87 @@
+"""`jointflow up`, `down` and `env`"""
+
+from __future__ import annotations
+
+import shlex
+import signal
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, say
+
+
+def up(
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once it is ready, and leave it running.")
+    ] = False,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Start the Prefect server and its UI, the store and the four deployments, and keep them running."""
+    from jointflow.deployments.standing import bring_up
+    from jointflow.embedded.service import bring_down, revive_pinned
+    from jointflow.home import Home
+    from jointflow.site.load import load_site
+
+    home, site = Home.current(), load_site(options.site_files(config, tasks, inventory, reference, maps))
+    for warning in site.warnings:
+        notice(warning)
+    standing = bring_up(site, home, notice)
+    if as_json:
+        print_json(vars(standing))
+    else:
+        say(f"jointflow is up. Prefect's UI: {standing.ui_url}")
+        if standing.own_server:
+            say(
+                'To get in: `eval "$(jointflow env)"` for `prefect`; '
+                "in the browser, the password is the PREFECT_API_AUTH_STRING that it sets."
+            )
+        say(f"Deployments: {', '.join(standing.deployments)}")
+    if not detach:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            while revive_pinned(home):
+                time.sleep(1)
+        _say_what_stays(bring_down(home))
+
+
+def down(as_json: options.Json = False) -> None:
+    """Stop what `up` started. Batches that are running go on to their end."""
+    from jointflow.embedded.service import bring_down
+    from jointflow.home import Home
+
+    staying = bring_down(Home.current())
+    print_json({"still_running": staying}) if as_json else _say_what_stays(staying)
+
+
+def env(as_json: options.Json = False) -> None:
+    """Print the exports that point `prefect` and Python at this home's server."""
+    from jointflow.embedded.prefect_server import choose_access
+    from jointflow.embedded.service import PREFECT, Service
+    from jointflow.home import Home
+
+    home = Home.current()
+    variables = {**choose_access(home, usual_port=True).variables, "JOINTFLOW_HOME": str(home.root)}
+    if not Service(home, PREFECT).is_ready():
+        notice("This home's server is not running. Start it with `jointflow up --detach`.")
+    if as_json:
+        print_json(variables)
+    else:
+        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+def _say_what_stays(staying: list[str]) -> None:
+    if staying:
+        say(
+            f"Nothing more is scheduled. Still in use, and stopping after their last user: {', '.join(staying)}."
+        )
+    else:
+        say("jointflow is down.")

@@ -1,0 +1,48 @@
+"""`jointflow stage`"""
+
+from __future__ import annotations
+
+from jointflow import wording
+from jointflow.cli import options
+from jointflow.cli.output import notice, print_json, print_table, say
+
+
+def stage(
+    only: options.Only = None,
+    config: options.Config = None,
+    tasks: options.Tasks = None,
+    inventory: options.Inventory = None,
+    reference: options.Reference = None,
+    maps: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Send the datasets to the store, and train nothing."""
+    from jointflow.cli.context import prefect_session, read_block
+    from jointflow.embedded.stores import Stores
+    from jointflow.home import Home
+    from jointflow.planning.order import Order, as_config
+    from jointflow.planning.plan import plan_shipments
+    from jointflow.site.load import read_site
+
+    home = Home.current()
+    files = read_site(options.site_files(config, tasks, inventory, reference, maps))[0].files
+    order = Order(files, options.names(only))
+    with Stores(home, read_block, notice) as stores:
+        stores.check(
+            shipment.store for shipment in plan_shipments(order, home, stores.open_if_any, read_block)[0]
+        )
+        with prefect_session():
+            from jointflow.cli.progress import showing_progress
+            from jointflow.flows import stage_datasets
+
+            with showing_progress():
+                result = stage_datasets(as_config(order, home))
+    if as_json:
+        print_json(result.to_json())
+        return
+    rows = [
+        (each.name, wording.size(each.bytes), wording.size(each.uploaded_bytes), each.uri)
+        for each in result.datasets
+    ]
+    print_table(["Dataset", "Size", "Sent", "Manifest"], rows, right=["Size", "Sent"])
+    say(f"Sent {wording.size(sum(each.uploaded_bytes for each in result.datasets))}.")

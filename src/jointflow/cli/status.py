@@ -1,0 +1,85 @@
+"""`jointflow status`"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jointflow import wording
+from jointflow.cli import options
+from jointflow.cli.output import as_text, console, print_json
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from jointflow.dispatch.status import BatchStatus
+
+_WATCH_EVERY_S = 2.0
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it until the batches end.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show where each task is, why it waits, and when it should end."""
+    from rich.live import Live
+
+    from jointflow.cli.context import caught_up_ledger
+    from jointflow.dispatch.orphans import adopt_orphans
+    from jointflow.dispatch.status import site_status
+    from jointflow.home import Home
+    from jointflow.ledger.batches import running_batches
+    from jointflow.ledger.drains import drained_names
+
+    ledger = caught_up_ledger()
+    if watch:
+        with (
+            suppress(KeyboardInterrupt),
+            Live(console=console(as_json), transient=True, auto_refresh=False) as live,
+        ):
+            while running_batches(ledger):
+                live.update(_screen(site_status(ledger), drained_names(ledger)), refresh=True)
+                time.sleep(_WATCH_EVERY_S)
+                adopt_orphans(ledger, Home.current())
+        caught_up_ledger()
+    batches, drained = site_status(ledger), drained_names(ledger)
+    print_json(_document(batches, drained)) if as_json else console().print(_screen(batches, drained))
+
+
+def _screen(batches: list[BatchStatus], drained: list[str]) -> RenderableType:
+    from rich.console import Group
+
+    from jointflow.cli.tables import status_table
+
+    parts: list[RenderableType] = [] if batches else [as_text("No batch has run yet.")]
+    for each in batches:
+        ends = (
+            f" Ends about {wording.clock_time(each.expected_end, time.time())}." if each.expected_end else ""
+        )
+        heading = f"Batch {each.batch.batch_id}, {each.batch.state}: {each.batch.summary}.{ends}"
+        parts += [as_text(heading, "bold"), status_table(each.tasks)]
+    return Group(*parts, *([as_text(f"Drained: {', '.join(drained)}")] if drained else []))
+
+
+def _document(batches: list[BatchStatus], drained: list[str]) -> dict[str, Any]:
+    from jointflow.embedded.service import SERVICES, Service
+    from jointflow.home import Home
+
+    return {
+        "batches": [
+            {key: value for key, value in vars(each.batch).items() if key != "tasks"}
+            | {"expected_end": each.expected_end}
+            for each in batches
+        ],
+        "tasks": [
+            {"batch_id": each.batch.batch_id, **(fields := asdict(task)).pop("task"), **fields}
+            for each in batches
+            for task in each.tasks
+        ],
+        "drained": drained,
+        "services": {name: Service(Home.current(), name).is_ready() for name in SERVICES},
+    }

@@ -1,0 +1,31 @@
+"""Processes that outlive the one that starts them, and its terminal."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+
+def module_command(module: str, *arguments: object) -> list[str]:
+    """Run a module in this Python. `-P` keeps a user's files in the working folder from shadowing imports."""
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+
+
+def start_detached(
+    command: Sequence[str], log: Path, env: Mapping[str, str] | None = None, descriptors: Sequence[int] = ()
+) -> None:
+    """Start `command` in its own session and as no child of ours, handing it `descriptors`."""
+    with log.open("ab") as output:
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
+            env=env,
+            pass_fds=descriptors,
+            start_new_session=True,
+            check=True,
+        )

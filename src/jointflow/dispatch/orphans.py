@@ -1,0 +1,46 @@
+"""Look after batches whose process has died: their trainers go on, and someone must record them."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from jointflow.dispatch.ownership import is_owned
+from jointflow.dispatch.watch import advance, open_attempts
+from jointflow.endings import State
+from jointflow.home import Home
+from jointflow.ledger.batches import finish_if_done, give_up_unstarted, running_batches
+from jointflow.ledger.database import Ledger
+from jointflow.ledger.limits import set_doubt
+from jointflow.ledger.schema import batches, tasks
+
+
+def adopt_orphans(ledger: Ledger, home: Home) -> None:
+    """Any process may call this at any time."""
+    for batch in running_batches(ledger):
+        if not is_owned(batch.id, batch.owner, home):
+            rows = open_attempts(ledger, batch.id)
+            unstarted = _has_waiting_tasks(ledger, batch.id) or any(row.executor is None for row in rows)
+            if unstarted and give_up_unstarted(ledger, batch.id):
+                set_doubt(ledger, batch.prefect_server, True)  # it may have been taking their slots
+            advance(ledger, rows, may_retry=False)
+            finish_if_done(ledger, batch.id)
+
+
+def unsettled_batches(ledger: Ledger, home: Home) -> list[sa.Row]:
+    """Batches with no process, whose flow runs or slots Prefect may still take for live."""
+    query = sa.select(*batches.c["id", "state", "owner", "flow_run_id", "prefect_server", "ended_at"])
+    with ledger.reading() as connection:
+        rows = connection.execute(
+            query.filter_by(flow_closed=False).where(batches.c.flow_run_id.is_not(None))
+        ).all()
+    return [row for row in rows if not is_owned(row.id, row.owner, home)]
+
+
+def _has_waiting_tasks(ledger: Ledger, batch_id: str) -> bool:
+    query = (
+        sa.select(tasks.c.id)
+        .filter_by(batch_id=batch_id)
+        .where(tasks.c.state.in_([State.STAGING, State.WAITING]))
+    )
+    with ledger.reading() as connection:
+        return connection.execute(query.limit(1)).first() is not None

@@ -1,0 +1,102 @@
+"""A home's own Prefect server: on loopback, behind a random password, with leases that survive a restart."""
+
+from __future__ import annotations
+
+import base64
+import http.client
+import json
+import os
+import secrets
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from jointflow import atomic
+from jointflow.detach import module_command
+from jointflow.embedded.ports import free_port, is_free
+from jointflow.embedded.service import PREFECT, Service
+from jointflow.home import Home
+
+USUAL_PORT = 4200
+
+
+@dataclass(frozen=True)
+class Access:
+    port: int
+    auth_string: str
+    version: int = 1
+
+    @property
+    def ui_url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What points a Prefect client at the server."""
+        return {"PREFECT_API_URL": f"{self.ui_url}/api", "PREFECT_API_AUTH_STRING": self.auth_string}
+
+
+def saved_access(home: Home) -> Access | None:
+    file = access_file(home)
+    return Access(**json.loads(file.read_text())) if file.exists() else None
+
+
+def choose_access(home: Home, *, usual_port: bool = False) -> Access:
+    """The port and password that the server has now, or will have when it next starts."""
+    with FileLock(home.folder("prefect") / "access.lock"):
+        saved = saved_access(home)
+        service = Service(home, PREFECT)
+        if saved and (service.is_kept() or service.process()):
+            return saved
+        access = saved or Access(free_port(), f"jointflow:{secrets.token_urlsafe(24)}")
+        wanted = [USUAL_PORT, access.port] if usual_port else [access.port]
+        return _save(home, replace(access, port=next(filter(is_free, wanted), None) or free_port()))
+
+
+def access_file(home: Home) -> Path:
+    return home.root / "prefect" / "access.json"
+
+
+def command(home: Home) -> list[str]:
+    access = saved_access(home) or choose_access(home)
+    if not is_free(access.port):  # taken since it was chosen
+        access = _save(home, replace(access, port=free_port()))
+    # Idle connections must outlast the client's 25 s, or each reuse of a closed one costs a 2 s retry.
+    options = ["--host", "127.0.0.1", "--port", access.port, "--keep-alive-timeout", 60]
+    return module_command("prefect", "server", "start", *options)
+
+
+def server_variables(home: Home) -> dict[str, str]:
+    access, folder = choose_access(home), home.folder("prefect")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    return {
+        **inherited,
+        **access.variables,
+        "PREFECT_HOME": str(folder),
+        "PREFECT_SERVER_API_AUTH_STRING": access.auth_string,
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        "PREFECT_SERVER_UI_API_URL": "/api",  # works through an SSH tunnel on any port
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+    }
+
+
+def is_ready(home: Home) -> bool:
+    access = choose_access(home)
+    token = base64.b64encode(access.auth_string.encode()).decode()
+    connection = http.client.HTTPConnection("127.0.0.1", access.port, timeout=5)
+    try:
+        # Unlike /health this needs the password, so another home's server can't answer for ours.
+        connection.request("GET", "/api/admin/version", headers={"Authorization": f"Basic {token}"})
+        return connection.getresponse().status == http.client.OK
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _save(home: Home, access: Access) -> Access:
+    atomic.write_json(access_file(home), asdict(access), mode=0o600)
+    return access

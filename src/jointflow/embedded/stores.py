@@ -1,0 +1,108 @@
+"""Open stores by their settings, starting the home's own where none is configured."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from filelock import FileLock
+
+from jointflow import atomic
+from jointflow.embedded import garage
+from jointflow.embedded.service import STORE, Service
+from jointflow.errors import InputError, StoreError
+from jointflow.home import Home
+from jointflow.secret import BlockReader
+from jointflow.site.model import StoreSettings
+from jointflow.staging.stores import store_address
+from jointflow.store.address import StoreAddress
+from jointflow.store.base import Store
+from jointflow.store.opening import open_store
+
+_EMBEDDED = {"embedded": True}  # kept in place of an address, whose port may change
+
+
+class Stores(ExitStack):
+    """A context manager: the embedded server stays up until it ends."""
+
+    def __init__(
+        self,
+        home: Home,
+        read_block: BlockReader | None = None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        super().__init__()
+        self._home, self._read_block, self._announce = home, read_block, announce
+        self._opened: dict[StoreSettings | None, Store] = {}
+        self._lock = threading.Lock()
+
+    def open(self, settings: StoreSettings | None) -> Store:
+        with self._lock:
+            if settings not in self._opened:
+                address = (
+                    store_address(settings, self._home, self._read_block) if settings else self._start_own()
+                )
+                self._opened[settings] = open_store(address)
+            return self._opened[settings]
+
+    def open_if_any(self, settings: StoreSettings | None) -> Store | None:
+        """To look something up: a home's own store that was never used holds nothing, so it is not made."""
+        return self.open(settings) if settings or own_store_kind(self._home) else None
+
+    def open_if_running(self, settings: StoreSettings | None) -> Store | None:
+        """As `open_if_any`, for a command that starts no server."""
+        idle = own_store_kind(self._home) == "garage" and not Service(self._home, STORE).is_ready()
+        return None if settings is None and idle else self.open_if_any(settings)
+
+    def check(self, needed: Iterable[StoreSettings | None]) -> None:
+        """Refuse to begin if no store answers. If one does, the work that needs only that can go ahead."""
+        failures = []
+        for settings in dict.fromkeys(needed):
+            try:
+                return self.open(settings).check()
+            except StoreError as error:
+                failures.append(str(error))
+        if failures:
+            raise InputError("\n".join(failures))
+        return None
+
+    def record(self, settings: StoreSettings | None) -> dict[str, Any]:
+        """What the ledger keeps, to find the store again without the site's files."""
+        return asdict(self.open(settings).address) if settings else _EMBEDDED
+
+    def reopen(self, record: Mapping[str, Any]) -> Store:
+        return self.open(None) if record == _EMBEDDED else open_store(StoreAddress(**record))
+
+    def keep_alive(self) -> None:
+        if None in self._opened and own_store_kind(self._home) == "garage":
+            Service(self._home, STORE).revive()
+
+    def _start_own(self) -> StoreAddress:
+        if self._choose_kind() == "directory":
+            return store_address(StoreSettings(str(self._home.folder("store"))), self._home)
+        self.enter_context(Service(self._home, STORE).used())
+        return garage.address(self._home)
+
+    def _choose_kind(self) -> str:
+        """A home keeps the store it began with."""
+        with FileLock(self._home.folder() / "store.lock"):
+            if kind := own_store_kind(self._home):
+                return kind
+            try:
+                garage.prepare(self._home)
+                kind = "garage"
+            except garage.GarageUnavailable as error:
+                kind = "directory"
+                self._announce(f"{error} This home keeps its objects in {self._home.root / 'store'} instead.")
+            atomic.write_json(self._home.root / "store.json", {"version": 1, "kind": kind})
+            return kind
+
+
+def own_store_kind(home: Home) -> str | None:
+    """`garage` or `directory`; None until the home's own store is first used."""
+    file = home.root / "store.json"
+    return json.loads(file.read_text())["kind"] if file.exists() else None

@@ -1,0 +1,25 @@
+"""The engine's frozen models, to and from the ledger's JSON columns."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+def encode(value: object) -> Any:
+    return _adapter(type(value)).dump_python(value, mode="json")
+
+
+def decode(kind: type[T], document: Any) -> T:
+    return _adapter(kind).validate_python(document)
+
+
+def decode_text(kind: type[T], text: str) -> T:
+    return _adapter(kind).validate_json(text)
+
+
+_adapter = cache(TypeAdapter)

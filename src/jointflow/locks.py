@@ -1,0 +1,48 @@
+"""Kernel file locks that are shared or handed to a child, which `filelock` can't do.
+
+A lock ends with the last process that holds it. So it tells who is alive with no process id, and
+neither a reboot nor a reused id can fool it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def take(path: Path, *, shared: bool = False) -> int:
+    """Wait for the lock. Closing the returned descriptor gives it up."""
+    descriptor = _open(path)
+    fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+    return descriptor
+
+
+def try_take(path: Path, *, shared: bool = False) -> int | None:
+    descriptor = _open(path)
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_held(path: Path) -> bool:
+    """Whether a live process holds the lock exclusively."""
+    if not path.exists():
+        return False
+    descriptor = try_take(path, shared=True)
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None
+
+
+def _open(path: Path) -> int:
+    # Linux refuses O_CREAT on another user's file in a sticky folder, even to read it.
+    with suppress(FileExistsError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o644)
+        return descriptor
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

@@ -1,0 +1,177 @@
+"""Check an order against the site, and work out all that a batch needs. Nothing is started."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jointflow.errors import InputError, Problem
+from jointflow.home import Home
+from jointflow.ledger.database import Ledger
+from jointflow.ledger.results import latest_result
+from jointflow.planning.hardware import Hardware
+from jointflow.planning.order import Order
+from jointflow.planning.programs import Choice, Programs
+from jointflow.queue.model import Need
+from jointflow.secret import BlockReader
+from jointflow.site.load import read_site
+from jointflow.site.model import Site, StoreSettings, Task
+from jointflow.site.naming import select_tasks
+from jointflow.site.reference import read_reference
+from jointflow.staging.locate import Located, locate_datasets
+from jointflow.staging.sources import Source
+from jointflow.store.base import Store
+
+StoreOpener = Callable[[StoreSettings | None], Store | None]
+
+
+@dataclass(frozen=True)
+class PlannedTask:
+    task: Task
+    located: Located
+    choice: Choice
+    need: Need
+
+    @property
+    def name(self) -> str:
+        return self.task.name
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A dataset on its way to one store."""
+
+    source: Source
+    store: StoreSettings | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    order: Order
+    site: Site
+    tasks: tuple[PlannedTask, ...]
+    hardware: Hardware
+    programs: Programs
+    reference_gpu_s: list[float]
+    warnings: tuple[Problem, ...]
+
+    @property
+    def all_shipments(self) -> list[Shipment]:
+        return list({each: None for planned in self.tasks for each in self.shipments(planned).values()})
+
+    def shipments(self, planned: PlannedTask) -> dict[str, Shipment]:
+        """Where the task's dataset must go, by the key of each cluster that it may run on."""
+        return {
+            key: Shipment(planned.located.source, self.site.clusters[self.hardware.clusters[key].name].store)
+            for key in planned.need.clusters
+        }
+
+
+def make_plan(
+    order: Order,
+    home: Home,
+    open_store: StoreOpener,
+    read_block: BlockReader | None = None,
+    refuse_faults: bool = False,
+) -> Plan:
+    """Raise InputError with every problem. `open_store` is called only for a source that is not here.
+
+    A task whose data can't be trained on is a problem only with `refuse_faults`: in a batch it fails alone.
+    """
+    site, chosen, located, problems = _locate(order, home, open_store, read_block)
+    hardware, programs, planned = Hardware(site, home), Programs(site), []
+    for task in chosen:
+        if found := located.get(task.name):
+            choice = need = None
+            with _gathering(problems, site, task):
+                choice = programs.choose(task, found)
+                if choice.fault and refuse_faults:
+                    raise InputError(choice.fault)
+            with _gathering(problems, site, task):
+                need = hardware.need(task, choice.program if choice else task.program, found.clusters)
+            if choice and need:
+                planned.append(PlannedTask(task, found, choice, need))
+    problems += _missing_inputs(site, chosen, home)
+    try:
+        reference = read_reference(site.reference)
+    except InputError as error:
+        problems += error.problems
+    _refuse(problems)
+    warnings = (*_warnings(site, located), *map(Problem, hardware.notices.values()))
+    return Plan(order, site, tuple(planned), hardware, programs, reference, warnings)
+
+
+def plan_shipments(
+    order: Order, home: Home, open_store: StoreOpener, read_block: BlockReader | None = None
+) -> tuple[dict[Shipment, str | None], list[Problem]]:
+    """What `stage` sends, each with the recipe that fits it; and warnings. Hardware plays no part."""
+    site, chosen, located, problems = _locate(order, home, open_store, read_block)
+    programs, shipments = Programs(site), dict[Shipment, str | None]()
+    for task in chosen:
+        if found := located.get(task.name):
+            for cluster in found.clusters:
+                shipment = Shipment(found.source, site.clusters[cluster].store)
+                shipments[shipment] = shipments.get(shipment) or programs.recognised(task, found)
+    _refuse(problems)
+    return shipments, _warnings(site, located)
+
+
+def _locate(
+    order: Order, home: Home, open_store: StoreOpener, read_block: BlockReader | None
+) -> tuple[Site, tuple[Task, ...], dict[str, Located], list[Problem]]:
+    site, problems = read_site(order.files)
+    chosen = site.tasks
+    if order.only:
+        try:
+            chosen = select_tasks(site.tasks, order.only)
+        except InputError as error:
+            # A task that could not be read is not there to be found.
+            chosen, problems = (
+                (),
+                problems or [replace(each, file=site.tasks_file) for each in error.problems],
+            )
+    changes: Mapping[str, Any] = order.changes
+    chosen = tuple(replace(task, **changes) for task in chosen)
+    located, not_found = locate_datasets(
+        replace(site, tasks=chosen),
+        home,
+        lambda cluster: open_store(site.clusters[cluster].store),
+        read_block,
+    )
+    return site, chosen, located, [*problems, *not_found]
+
+
+def _refuse(problems: list[Problem]) -> None:
+    if problems:
+        raise InputError(sorted(dict.fromkeys(problems), key=lambda each: (str(each.file), each.line or 0)))
+
+
+def _warnings(site: Site, located: Mapping[str, Located]) -> list[Problem]:
+    return [*site.warnings, *dict.fromkeys(warning for each in located.values() for warning in each.warnings)]
+
+
+def _missing_inputs(site: Site, chosen: tuple[Task, ...], home: Home) -> list[Problem]:
+    """A task may come after one that is left out of this batch, if that one has a result already."""
+    names = {task.name for task in chosen}
+    outside = [(task, name) for task in chosen for name in task.after if name not in names]
+    known = {task.name for task in site.tasks}
+    ledger = Ledger.open(home) if outside else None
+    return [
+        _problem(site, task, f"comes after {name}, which has no result yet. Run that too.")
+        for task, name in outside
+        if ledger and name in known and latest_result(ledger, name) is None
+    ]
+
+
+@contextmanager
+def _gathering(problems: list[Problem], site: Site, task: Task) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.append(_problem(site, task, str(error)))
+
+
+def _problem(site: Site, task: Task, message: str) -> Problem:
+    return Problem(f"{task.sweep_prefix or task.prefix}: {message}", site.tasks_file, task.line)

@@ -1,0 +1,40 @@
+"""What makes a scheduled run happen once a night, whatever outages and clocks do."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from prefect.context import FlowRunContext
+from prefect.runtime import deployment
+
+from jointflow.ledger.batches import claim_night, running_batches
+from jointflow.ledger.database import Ledger
+from jointflow.site.load import read_site
+from jointflow.site.model import SiteFiles
+from jointflow.tasks.notices import announce
+from jointflow.tasks.states import Skipped
+
+NIGHTLY = "nightly"
+
+
+def is_scheduled() -> bool:
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    return bool(run and run.deployment_id and (run.auto_scheduled or deployment.name == NIGHTLY))
+
+
+def claim_tonight(ledger: Ledger, flow_name: str, files: SiteFiles) -> None:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    zone = ZoneInfo(read_site(files, need_tasks=False)[0].schedule.timezone)
+    due = (context.flow_run.expected_start_time or datetime.now(zone)).astimezone(zone)
+    if not claim_night(ledger, flow_name, due.timestamp(), due.replace(tzinfo=None).isoformat()):
+        raise Skipped(f"This run was due at {due:%Y-%m-%d %H:%M}, and another has covered it since.")
+
+
+def refuse_to_pile_up(ledger: Ledger, files: SiteFiles) -> None:
+    if unfinished := next((batch for batch in running_batches(ledger) if batch.scheduled), None):
+        message = f"The last nightly batch, {unfinished.id}, is still running, so this one was not started."
+        announce(files, "jointflow: a nightly batch was skipped", message)
+        raise Skipped(message)

@@ -1,0 +1,110 @@
+"""The morning report in Prefect: analysed, kept, shown as an artifact, and announced."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from prefect import get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.events import emit_event
+
+from jointflow.analysis.period import next_period, record_report
+from jointflow.embedded.stores import Stores
+from jointflow.errors import JointflowError
+from jointflow.home import Home
+from jointflow.ledger.database import Ledger
+from jointflow.planning.order import Order
+from jointflow.site.load import load_site
+from jointflow.site.model import Site
+from jointflow.tasks.connection import read_block
+from jointflow.tasks.nights import claim_tonight, is_scheduled
+from jointflow.tasks.notices import announce
+from jointflow.tasks.reconcile import reconcile
+
+if TYPE_CHECKING:  # pandas, SciPy and Matplotlib stay out of a batch's process
+    from jointflow.analysis.report import Report
+
+SLOWDOWN_EVENT = "jointflow.task.slowed-down"
+
+
+@dataclass(frozen=True)
+class PublishedReport:
+    summary: str
+    html: Path
+    uri: str | None  # in the store
+    figures: dict[str, Any]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.figures,
+            "report_html": str(self.html),
+            "report_uri": self.uri,
+            "warnings": self.warnings,
+        }
+
+
+@dataclass(frozen=True)
+class Period:
+    since: float
+    until: float
+    scheduled: bool
+
+
+def open_period(order: Order, since: str) -> tuple[Site, Period]:
+    home = Home.current()
+    ledger, scheduled = Ledger.open(home), is_scheduled() and not since
+    try:
+        site = load_site(order.files, need_tasks=False)
+    except JointflowError as error:
+        announce(order.files, "jointflow: the report could not be made", str(error))
+        raise
+    if scheduled:
+        claim_tonight(ledger, "nightly-analysis", order.files)
+    reconcile(ledger, home)
+    return site, Period(
+        *next_period(ledger, time.time(), since, scheduled, ZoneInfo(site.schedule.timezone)), scheduled
+    )
+
+
+def analyse_period(site: Site, period: Period, demo: bool) -> Report:
+    from jointflow.analysis.report import analyse
+
+    return analyse(Ledger.open(), site, since=period.since, until=period.until, demo=demo)
+
+
+def publish_report(report: Report, site: Site, period: Period) -> PublishedReport:
+    """The page is on disk first, so that a store or an address that fails doesn't lose it."""
+    from jointflow.analysis.publish import write_report
+
+    home, warnings, uri = Home.current(), [], None
+    files = write_report(report, home, report.zone)
+    try:
+        uri = keep_in_store(files, site)
+    except JointflowError as error:
+        warnings.append(f"The report is in {files.folder} but not in the store. {error}")
+        get_run_logger().warning("%s", warnings[-1])
+    record_report(Ledger.open(home), period.since, period.until, period.scheduled, uri)
+    warnings += announce(site.files, "jointflow: the morning report", report.summary)
+    get_run_logger().info("%s\n%s", report.summary, files.html)
+    create_markdown_artifact(report.markdown, key="nightly-report", description="The morning report")
+    for slowdown in report.regressions:
+        resource = {
+            "prefect.resource.id": f"jointflow.task.{slowdown.name}",
+            "prefect.resource.name": slowdown.name,
+        }
+        emit_event(SLOWDOWN_EVENT, resource, payload=asdict(slowdown))
+    return PublishedReport(report.summary, files.html, uri, report.to_json(), warnings)
+
+
+@task(name="keep-report", retries=2, retry_delay_seconds=3, cache_policy=NO_CACHE, persist_result=False)
+def keep_in_store(files: Any, site: Site) -> str:
+    from jointflow.analysis.publish import keep_report
+
+    with Stores(Home.current(), read_block, get_run_logger().warning) as stores:
+        return keep_report(files, stores.open(site.store))
