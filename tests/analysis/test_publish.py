@@ -31,7 +31,7 @@ def test_the_csv_has_every_run_and_no_formula(home):
     with write_report(nights.report(), home, None).csv.open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["name"], row["user"], row["gpu_s"], row["ended_at"]) for row in csv.DictReader(file)]
     assert rows == [
-        ("'=cmd|' /C calc'!A0", "'@梅", "200.0", "2025-03-12T12:00:00+00:00"),
+        ("'=cmd|' /C calc'!A0", "'@梅", "200.0", "2025-03-12T12:00:00Z"),
         ("queued", "", "", ""),
     ]
 

@@ -16,9 +16,9 @@ MIDNIGHT = 1_735_689_600  # 2025-01-01 UTC
 HEADER = "job_id,name,started_at,gpus,duration_s,state\n"
 SACCT = """\
 JobID|JobName|User|State|Submit|Start|Elapsed|AllocTRES
-10|bert|mei|COMPLETED|2025-01-01T00:00:00|2025-01-01T00:01:00|1-02:03:04|cpu=8,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80
+10|ok|mei|COMPLETED|2025-01-01T00:00:00|2025-01-01T00:01:00|1-02:03:04|gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80
 10.batch|batch||COMPLETED|2025-01-01T00:01:00|2025-01-01T00:01:00|1-02:03:04|cpu=8,gres/gpu=2
-11_3|"best" run|bo|CANCELLED by 501|2025-01-01T00:00:00|2025-01-01T00:00:00|05:30|gres/gpu:v100=1,gres/gpu:a100=1
+11_3|"a" b|bo|CANCELLED by 501|2025-01-01T00:00:00|2025-01-01T00:00:00|05:30|gres/gpu:v100=1,gres/gpu:a100=1
 11_[4-9]|sweep|bo|PENDING|2025-01-01T00:00:00|Unknown|00:00:00|
 12+0|prep|bo|OUT_OF_MEMORY|2025-01-01T00:00:00|2025-01-01T00:00:00|00:00:09|cpu=1,gres/gpuutil=0
 13|ascend|bo|RUNNING|2025-01-01T00:00:00|2025-01-01T00:00:00|00:10:00|gres/npu=8
@@ -40,7 +40,7 @@ def read(tmp_path, text, encoding="utf-8", zone=UTC, **options):
         (f"{HEADER}7,图像分类任务,2025-01-01T08:00:00+08:00,2,90.5,completed\n", "utf-8"),
         (f"{HEADER}7,图像分类任务,{MIDNIGHT},2.0,90.5,COMPLETED\r\n", "utf-8-sig"),
         (
-            f"March\n\n{HEADER.upper().replace(',', ';')}7;图像分类任务;2025/1/1 0:00;2;90,5;Succeeded\n;;;\n",
+            f"March\n\n{HEADER.upper().replace(',', ';')}7;图像分类任务;2025/1/1 0:00;2;90,5;Done\n;;;\n",
             "gbk",
         ),
     ],
@@ -93,8 +93,8 @@ def test_sacct_gives_jobs_without_their_steps(tmp_path, delimiter, header):
     options = {} if header else {"columns": names.split("|"), "delimiter": delimiter}
     history = read(tmp_path, (SACCT if header else rows).replace("|", delimiter), **options)
     assert history.runs == [
-        PastRun("10", "bert", MIDNIGHT + 60, 2, 93_784, "completed", "mei", MIDNIGHT, "a100"),
-        PastRun("11_3", '"best" run', MIDNIGHT, 2, 330, "cancelled", "bo", MIDNIGHT, "a100+v100"),
+        PastRun("10", "ok", MIDNIGHT + 60, 2, 93_784, "completed", "mei", MIDNIGHT, "a100"),
+        PastRun("11_3", '"a" b', MIDNIGHT, 2, 330, "cancelled", "bo", MIDNIGHT, "a100+v100"),
         PastRun("12+0", "prep", MIDNIGHT, 0, 9, "failed", "bo", MIDNIGHT),
         PastRun("13", "ascend", MIDNIGHT, 8, 600, "running", "bo", MIDNIGHT),
     ]
@@ -116,8 +116,10 @@ def test_condor_ads_give_their_last_values(tmp_path):
 ClusterId = 5\nProcId = 1\nOwner = "mei"\nCmd = "/home/mei/train.sh"\nJobStatus = 2\nQDate = {MIDNIGHT - 5}
 JobCurrentStartDate = {MIDNIGHT}\nRequestGpus = 2\nRemoteWallClockTime = 60.0\nExitCode = 1\nJobStatus = 4
 *** Offset = 0 ClusterId = 5 ProcId = 1
-ClusterId = 6\nJobBatchName = "a \\"b\\""\nJobStatus = 4\nNumJobStarts = 2\nJobCurrentStartDate = {MIDNIGHT}
-CompletionDate = {MIDNIGHT + 30}\nRemoteWallClockTime = 500.0\nRequestGPUs = Size / 2\nAssignedGPUs = "GPU-1"
+ClusterId = 6\nJobBatchName = "a \\"b\\""\nJobStatus = 4\nNumJobStarts = 2
+JobCurrentStartDate = {MIDNIGHT}
+CompletionDate = {MIDNIGHT + 30}\nRemoteWallClockTime = 500.0
+RequestGPUs = Size / 2\nAssignedGPUs = "GPU-1"
 
 ClusterId = 7\nJobStatus = 3
 

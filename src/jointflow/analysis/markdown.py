@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from jointflow.analysis import summary
 from jointflow.analysis.comparison import Quantile
 from jointflow.analysis.outcomes import Outcome
-from jointflow.analysis.text import figure, one_line
+from jointflow.analysis.text import figure, printable
+from jointflow.markdown import escaped, table
 from jointflow.wording import duration
 
 if TYPE_CHECKING:
@@ -37,28 +37,28 @@ def as_markdown(report: Report) -> str:
     ]
     blocks = [
         "# Morning report",
-        _escaped(summary.period(report)),
-        *(f"> {_escaped(notice)}" for notice in report.notices),
+        escaped(summary.period(report)),
+        *(f"> {escaped(notice)}" for notice in report.notices),
         "## What ran",
-        _escaped(summary.what_ran(report)),
+        escaped(summary.what_ran(report)),
         _table(
             ("Task", "State", "Training", "Percentile", "Result"),
             map(_task_row, report.outcomes),
             len(report.runs),
         ),
         "## Did it end on time?",
-        _escaped(summary.how_it_ended(report)),
+        escaped(summary.how_it_ended(report)),
         "## What got slower",
-        _escaped(summary.what_slowed(report)),
+        escaped(summary.what_slowed(report)),
         _table(("Task", "Verdict", "Ratio", "Usual", "Alarm over", "What else changed"), slow, len(slow)),
         "## Where the time went",
-        _escaped(summary.where_time_went(report)),
+        escaped(summary.where_time_went(report)),
         "## Beside the reference",
-        _escaped(summary.how_it_compares(report)),
+        escaped(summary.how_it_compares(report)),
         f"![This site's runs and the reference's, in GPU-seconds]({report.chart})" if report.chart else "",
         _table(("GPU-seconds", "This site", "Reference"), quantiles, len(quantiles)),
         "## What would have helped",
-        _escaped(summary.what_would_help(report)),
+        escaped(summary.what_would_help(report)),
     ]
     return "\n\n".join(block for block in blocks if block) + "\n"
 
@@ -87,15 +87,5 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], total: int) ->
     shown = list(rows)[:_MOST_ROWS]
     if not shown:
         return ""
-    lines = [
-        headers,
-        ["---"] * len(headers),
-        *([_escaped(one_line(cell, 200)) for cell in row] for row in shown),
-    ]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return table + (f"\n\nAnd {total - len(shown):,} more." if total > len(shown) else "")
-
-
-def _escaped(text: str) -> str:
-    """Character references stay text in every dialect; a backslash before a bar or a bracket does not."""
-    return re.sub(r"[\\`*_~|<>\[\]&#$@]|(?<=www)\.|:(?=/)", lambda match: f"&#{ord(match[0])};", text)
+    text = table(headers, ([printable(cell) for cell in row] for row in shown))
+    return text + (f"\n\nAnd {total - len(shown):,} more." if total > len(shown) else "")

@@ -15,22 +15,12 @@ from jointflow.analysis.statistics import Distribution
 from jointflow.analysis.text import last_lines, one_line
 from jointflow.endings import State
 from jointflow.ledger.schema import attempts, tasks
+from jointflow.scores import MORE_IS_BETTER, main_score, numbers
 
 FAILURES = ("failed", "timeout", "skipped", "retried")
 STATES = (*FAILURES, "running", "waiting", "staging", "cancelled", "completed", "unchanged")  # as listed
 MOST_FAILURES = 100
 MOST_OTHERS = 500
-
-# The first of these that a task reports is its score; with each, whether more is better.
-_SCORES = {
-    "accuracy": True,
-    "f1": True,
-    "exact_match": True,
-    "bits_per_byte": False,
-    "score": True,
-    "final_loss": False,
-    "loss": False,
-}
 
 
 @dataclass(frozen=True)
@@ -135,19 +125,10 @@ def _outcome(
 
 
 def _score(metrics: Any, previous_metrics: Any) -> Score | None:
-    now, before = _numbers(metrics), _numbers(previous_metrics)
-    metric = next((name for name in (*_SCORES, *now) if name in now and name != "baseline"), None)
-    if metric is None:
+    if (score := main_score(metrics)) is None:
         return None
-    value, previous = now[metric], before.get(metric)
-    better = None
-    if previous is not None and metric in _SCORES and not math.isclose(value, previous, rel_tol=0.01):
-        better = (value > previous) == _SCORES[metric]
-    baseline = _numbers(metrics.get("baseline")).get(metric, now.get("baseline"))
+    metric, value, baseline = score
+    previous, better = numbers(previous_metrics).get(metric), None
+    if previous is not None and metric in MORE_IS_BETTER and not math.isclose(value, previous, rel_tol=0.01):
+        better = (value > previous) == MORE_IS_BETTER[metric]
     return Score(one_line(metric, 40), value, previous, baseline, better)
-
-
-def _numbers(metrics: Any) -> dict[str, float]:
-    """A user's program may have written anything."""
-    items = metrics.items() if isinstance(metrics, dict) else ()
-    return {key: float(value) for key, value in items if type(value) in (int, float) and abs(value) < 1e300}

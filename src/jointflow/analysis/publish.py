@@ -8,11 +8,13 @@ from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from jointflow import atomic
 from jointflow.analysis.page import render_page
 from jointflow.analysis.report import Report
 from jointflow.errors import JointflowError
-from jointflow.history.spreadsheet import iso_time, write_csv
+from jointflow.history.spreadsheet import write_csv
 from jointflow.home import Home
 
 if TYPE_CHECKING:
@@ -74,6 +76,8 @@ def keep_report(files: ReportFiles, store: Store) -> str:
 def _write_runs(report: Report, path: Path) -> None:
     runs = report.runs[[*_TEXTS, *_TIMES, *_FIGURES]].round(3)
     runs["ended_at"] = runs["ended_at"].mask(runs["state"].isin(["running", "waiting", "staging"]))
-    runs = runs.astype(object).where(runs.notna(), None)
-    columns = [map(iso_time, runs[name]) if name in _TIMES else runs[name].tolist() for name in runs]
+    for name in _TIMES:
+        seconds = runs[name].to_numpy().astype("datetime64[s]")
+        runs[name] = np.where(np.isnat(seconds), "", np.datetime_as_string(seconds, timezone="UTC"))
+    columns = [runs[name].to_numpy(dtype=object, na_value=None) for name in runs]
     write_csv(path, list(runs.columns), zip(*columns, strict=True))

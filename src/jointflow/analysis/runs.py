@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
@@ -27,7 +28,7 @@ _NUMBERS = (
 )
 _FORECAST = ("forecast_s", "forecast_low_s", "forecast_high_s")
 _FLAGS = ("ran", "imported", "stand_in", "resumed")
-_COLUMNS = (*_TEXTS, "cards", *_NUMBERS, *_FORECAST, *_FLAGS)
+
 _IDS_A_QUERY = 500
 
 
@@ -55,7 +56,7 @@ def load_runs(connection: sa.Connection, since: float, until: float, demo: bool)
     ]
     if not demo:
         parts.append(_imported(connection, since, until))
-    table = pd.concat(parts, ignore_index=True).sort_values(["ended_at", "id"], ignore_index=True)
+    table = pd.concat(parts, ignore_index=True).sort_values("ended_at", kind="stable", ignore_index=True)
 
     open_at_the_end = table["ended_at"].isna() | (table["ended_at"] >= until)
     running = open_at_the_end & table["ran"]
@@ -122,7 +123,8 @@ def _attempts(connection: sa.Connection, since: float, until: float, demo: bool)
 
 def _tasks_without_attempt(connection: sa.Connection, since: float, until: float, demo: bool) -> pd.DataFrame:
     task = tasks.c
-    has_attempt = sa.exists().where(attempts.c.task_id == task.id, attempts.c.state == task.state)
+    # Not an EXISTS on both columns: SQLite would search by the index of states, which takes quadratic time.
+    has_attempt = task.state.in_(sa.select(attempts.c.state).where(attempts.c.task_id == task.id))
     query = (
         sa.select(
             *task["id", "name", "user", "batch_id", "reason", "ended_at"],
@@ -154,13 +156,17 @@ def _imported(connection: sa.Connection, since: float, until: float) -> pd.DataF
 
 def _table(connection: sa.Connection, query: sa.Select[Any], **flags: bool) -> pd.DataFrame:
     result = connection.execute(query)
-    table = pd.DataFrame(result.all(), columns=list(result.keys()), dtype=object).assign(**flags)
-    table = table.reindex(columns=list(_COLUMNS))
+    names, rows = result.keys(), result.all()
+    found = dict(zip(names, zip(*rows, strict=True), strict=False))
+
+    def values(name: str) -> Sequence[Any]:
+        return found.get(name) or [flags.get(name)] * len(rows)
+
     return pd.DataFrame(
         {
-            **{name: table[name].astype(object).where(table[name].notna(), "") for name in _TEXTS},
-            **{name: table[name].astype(float) for name in (*_NUMBERS, *_FORECAST)},
-            **{name: table[name].eq(True) for name in _FLAGS},
-            "cards": table["cards"].astype(float).fillna(0).astype(int),
+            **{name: pd.Series([text or "" for text in values(name)], dtype=object) for name in _TEXTS},
+            **{name: np.array(values(name), dtype=float) for name in (*_NUMBERS, *_FORECAST)},
+            **{name: np.array(values(name), dtype=bool) for name in _FLAGS},
+            "cards": np.array([cards or 0 for cards in values("cards")], dtype=int),
         }
     )

@@ -21,7 +21,7 @@ from jointflow.site.model import Site
 from jointflow.wording import counted, duration
 
 POLICIES = ("fifo", "learned", "makespan")
-MOST_JOBS = 1000
+MOST_JOBS = 2000
 
 _GROWTH = (1.25, 2.0)
 _WORTH_SAYING = 0.05  # of the time
@@ -68,7 +68,7 @@ def replay_period(
     settings += [(site.policy, more) for more in sorted({math.ceil(cards * growth) for growth in _GROWTH})]
     scenarios = []
     for policy, size in settings:
-        result = replay(jobs, size, policy, reference_gpu_s)
+        result = replay(jobs, size, policy, reference_gpu_s, history=history)
         figures = result.mean_wait_s, result.max_wait_s, result.mean_jct_s, result.makespan_s
         scenarios.append(Scenario(policy, size, *figures))
     unit = "slot" if stood_in else "card"
