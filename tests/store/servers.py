@@ -20,9 +20,11 @@ MINIO = "minio-server==2025.01.20.14.49.07"
 
 
 @contextmanager
-def running_garage(home):
+def running_garage(home, configure=lambda text: text):
     """Run a home's embedded store, and yield its address."""
-    with _serving(garage.prepare(home), home.root / "garage.log") as wait_for:
+    command, config = garage.prepare(home), home.root / "garage" / "garage.toml"
+    config.write_text(configure(config.read_text()))
+    with _serving(command, home.root / "garage.log") as wait_for:
         wait_for(lambda: garage.provision(home))
         yield garage.address(home)
 

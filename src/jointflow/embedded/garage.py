@@ -57,7 +57,9 @@ def prepare(home: Home) -> list[str]:
             for name, other in (("s3_port", "rpc_port"), ("rpc_port", "s3_port")):
                 while not (state.get(name) and state[name] != state.get(other) and is_free(state[name])):
                     state[name] = free_port()
-        state["endpoint_url"] = f"http://{HOST}:{state['s3_port']}"
+        endpoint = f"http://{HOST}:{state['s3_port']}"
+        former = {*state.get("former_endpoints", ()), state.get("endpoint_url", endpoint)} - {endpoint}
+        state |= {"endpoint_url": endpoint, "former_endpoints": sorted(former)}  # for attempts still running
         write_text(_state_file(home), encode_document(**state).decode(), mode=0o600)
         paths = {name: json.dumps(str(folder / name), ensure_ascii=False) for name in ("meta", "data")}
         write_text(folder / "garage.toml", _CONFIG.format(host=HOST, region=REGION, **paths, **state), 0o600)

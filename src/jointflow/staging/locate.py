@@ -15,8 +15,9 @@ from jointflow.home import Home
 from jointflow.reading.suggest import closest
 from jointflow.secret import BlockReader
 from jointflow.site.model import Location, Site, Task
-from jointflow.staging.places import WINDOWS_ROOT, BucketPlace, LocalPlace, Place, WebPlace
-from jointflow.staging.sources import ReadableSource, Source, StoredSource, is_web, public
+from jointflow.site.paths import shown
+from jointflow.staging.places import BucketPlace, LocalPlace, Place, WebPlace
+from jointflow.staging.sources import BucketSource, ReadableSource, Source, StoredSource, is_web, public
 from jointflow.staging.stores import store_address
 from jointflow.store.address import StoreAddress
 from jointflow.store.base import Store
@@ -39,6 +40,7 @@ class _Fault(NamedTuple):
 
     message: str
     hint: str | None = None
+    of_datasets: bool = False  # the message continues "DATASET is" or "DATASETS are"
 
 
 def locate_datasets(
@@ -56,10 +58,7 @@ def locate_datasets(
             located[task.name] = outcome
         else:
             faults.setdefault(outcome, []).append(task)
-    return located, [
-        Problem(f"{_prefixes(tasks)}: {fault.message}", site.tasks_file, tasks[0].line, fault.hint)
-        for fault, tasks in faults.items()
-    ]
+    return located, [_problem(fault, tasks, site) for fault, tasks in faults.items()]
 
 
 class _Search:
@@ -121,7 +120,7 @@ class _Search:
         if one.local_path and other.local_path and one.local_path.samefile(other.local_path):
             return True
         ours, theirs = one.entries(), other.entries()
-        if ours == theirs and all(entry.stamp or entry.path for entry in ours):
+        if isinstance(one, BucketSource) and ours == theirs:  # equal ETags spare a download
             return True
         sizes_known = all(entry.stamp or entry.path for entry in (*ours, *theirs))
         if sizes_known and [entry[:3] for entry in ours] != [entry[:3] for entry in theirs]:
@@ -160,44 +159,25 @@ class _Search:
 
     def _missing(self, name: str, son_code_id: str | None, locations: Sequence[Location]) -> _Fault:
         places = list(dict.fromkeys(self._places[each] for each in locations))
-        unseen = list(dict.fromkeys(filter(None, (self._why_unseen(each, name) for each in locations))))
-        advice = self._advice_on_unseen(places, unseen)
-        if places and all(place.trouble for place in places):
-            what = (
-                "the mapped folder can't"
-                if len(places) == 1
-                else f"none of the {len(places)} mapped folders can"
-            )
-            return _Fault(f"{what} be seen from here.", advice)
-        where = (
-            f"in none of the {len(places)} mapped folders"
-            if len(places) != 1
-            else f"not in {places[0].shown}"
-        )
-        hints = [advice]
-        if son_code_id is not None:
-            where += f" (son_code_id {son_code_id})"
-            for other, source in list(self._holders(name, self._site.locations).items())[:1]:
-                hints.insert(0, f"It is at {source.address}, under son_code_id {other.son_code_id}.")
+        hints = []
         names = {each: address for place in reversed(places) for each, address in place.names().items()}
         if near := name if name in names else closest(name, list(names)):
-            hints.insert(0, f"Closest: {names[near]}")
-        return _Fault(f"{name} is {where}.", "\n    ".join(filter(None, hints)) or None)
-
-    def _advice_on_unseen(self, places: Sequence[Place], unseen: Sequence[str]) -> str | None:
-        unmapped = [place for place in places if isinstance(place, LocalPlace) and place.unmapped]
-        roots = {
-            match[0].replace("\\", "/") for place in unmapped if (match := WINDOWS_ROOT.match(place.shown))
-        }
-        lines = [
-            f"{root}/ is a Windows path. Say where it is here, with --map '{root}/=FOLDER' or `path_map`."
-            for root in sorted({root.upper() if root.endswith(":") else root for root in roots})
-        ]
-        others = [why for why in unseen if all(why != place.trouble for place in unmapped)]
-        lines += others[:2] + ([f"{len(others) - 2} more can't be seen."] if others[2:] else [])
-        if lines:
-            lines.append(self._store_trouble or "Or run `jointflow stage` on a machine that has the data.")
-        return "\n    ".join(lines) or None
+            hints.append(f"Closest: {names[near]}")
+        if son_code_id is not None:
+            for other, source in list(self._holders(name, self._site.locations).items())[:1]:
+                hints.append(f"It is at {source.address}, under son_code_id {other.son_code_id}.")
+        unseen = list(dict.fromkeys(filter(None, (self._why_unseen(each, name) for each in locations))))
+        if unseen:
+            hints += unseen[:3] + ([f"{len(unseen) - 3} more can't be seen."] if unseen[3:] else [])
+            hints.append(self._store_trouble or "Or run `jointflow stage` on a machine that has the data.")
+            return _Fault("in no mapped folder that can be seen from here.", _lines(hints), of_datasets=True)
+        where = (
+            f"not in {places[0].shown}"
+            if len(places) == 1
+            else f"in none of the {len(places)} mapped folders"
+        )
+        narrowed = "" if son_code_id is None else f" (son_code_id {son_code_id})"
+        return _Fault(f"{name} is {where}{narrowed}.", _lines(hints))
 
     def _why_unseen(self, location: Location, name: str) -> str | None:
         place = self._places[location]
@@ -241,7 +221,7 @@ def _ambiguous(name: str, addresses: dict[Location, str]) -> _Fault:
     )
     return _Fault(
         f"{name} is in {wording.counted(len(lines), 'place')}, with different content.",
-        "\n    ".join([*lines, "Give the task the son_code_id of the one it means, or make them the same."]),
+        _lines([*lines, "Give the task the son_code_id of the one it means, or make them the same."]),
     )
 
 
@@ -249,10 +229,17 @@ def _clusters(locations: Sequence[Location]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(location.cluster for location in locations))
 
 
-def _prefixes(tasks: Sequence[Task]) -> str:
+def _problem(fault: _Fault, tasks: Sequence[Task], site: Site) -> Problem:
+    datasets = list(dict.fromkeys(task.dataset_name for task in tasks))
+    subject = f"{_listed(datasets)} {'are' if datasets[1:] else 'is'} " if fault.of_datasets else ""
     prefixes = list(dict.fromkeys(task.prefix or task.name for task in tasks))
-    return (
-        ", ".join(prefixes)
-        if len(prefixes) <= 10
-        else f"{', '.join(prefixes[:5])} and {len(prefixes) - 5} more"
-    )
+    file = shown(site.tasks_file) if site.tasks_file else None
+    return Problem(f"{_listed(prefixes)}: {subject}{fault.message}", file, tasks[0].line, fault.hint)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
+
+
+def _lines(lines: Sequence[str]) -> str | None:
+    return "\n    ".join(lines) or None

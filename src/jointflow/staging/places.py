@@ -15,13 +15,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 from jointflow.errors import JointflowError
 from jointflow.home import Home
+from jointflow.site.paths import windows_root
 from jointflow.staging.sources import BucketSource, LocalSource, ReadableSource, WebSource, public
 from jointflow.store.address import StoreAddress
 
 if TYPE_CHECKING:
     from jointflow.store.s3 import S3Store
-
-WINDOWS_ROOT = re.compile(r"[A-Za-z]:(?=[\\/]|$)|(\\\\|//)[^\\/]+[\\/][^\\/]+")
 
 
 class Place(ABC):
@@ -57,13 +56,9 @@ class LocalPlace(Place):
     def __init__(self, address: str) -> None:
         super().__init__(address)
         self._path = Path(address)
-        self.unmapped = False
         try:
-            if WINDOWS_ROOT.match(address) and not (self._path.is_absolute() and self._path.exists()):
-                self.unmapped, self.trouble = (
-                    True,
-                    f"{address} is a Windows path that is not on this machine.",
-                )
+            if (root := windows_root(address)) and not (self._path.is_absolute() and Path(root).exists()):
+                self.trouble = f"{root} is a Windows path. Say where it is here: --map '{root}=FOLDER'"
             elif self._path.is_dir() and next(self._path.iterdir(), None) is None:
                 self.trouble = f"{address} is empty."  # as is a share that is not mounted
             else:

@@ -14,7 +14,7 @@ from jointflow.errors import JointflowError, StoreError
 from jointflow.store.address import StoreAddress
 
 FORMAT_VERSION = 1
-WORKERS = 8
+WORKERS = 6  # with parts of 16 MiB, a kill loses under a tenth of 1 GiB
 
 
 class StoreUnreachable(StoreError):

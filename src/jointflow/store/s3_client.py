@@ -36,6 +36,8 @@ class Connection:
         self._address = address
         self._anonymous_if_need_be = anonymous_if_need_be
         self._lock = threading.Lock()
+        self._endpoint = address.endpoint_url
+        self._region = address.region
         self._keys: dict[str, Any] = {}
         self._session: boto3.session.Session | None = None
         self._clients: dict[bool, S3Client] = {}
@@ -53,11 +55,12 @@ class Connection:
                 absent = isinstance(error, NO_CONNECTION)
             pause = min(0.05 * 2**tries, 1.5) * random.uniform(0.5, 1)
             late = time.monotonic() - started + pause > PATIENCE_S and (quick or absent or tries >= 4)
+            self._follow_a_move(client.meta.endpoint_url)
+            if self._client(quick) is not client and tries < MOST_TRIES:
+                continue
             if not isinstance(failure, StoreUnreachable) or tries >= MOST_TRIES or late:
                 raise failure from None  # botocore's own text may quote a signed request
             time.sleep(pause)
-            if absent:
-                self._follow_a_move()
 
     def call_unless_missing(self, request: Callable[[S3Client], Result]) -> Result | None:
         def tolerant(client: S3Client) -> Result | None:
@@ -79,11 +82,12 @@ class Connection:
                     raise explain(error, self._address, self._address.endpoint_url or "AWS") from None
             return self._clients[quick]
 
-    def _follow_a_move(self) -> None:
-        """The embedded store takes a new port if its own is taken, and notes it beside its keys."""
+    def _follow_a_move(self, failed: str) -> None:
+        """The embedded store takes a new port if its own is taken, and notes that beside its keys."""
+        keys = self._read_keys()
         with self._lock:
-            if self._read_keys() != self._keys:
-                self._session = None
+            if failed in keys.get("former_endpoints", ()) and self._endpoint != keys["endpoint_url"]:
+                self._endpoint = keys["endpoint_url"]
                 self._clients.clear()
 
     def _new_client(self, quick: bool) -> S3Client:
@@ -98,7 +102,7 @@ class Connection:
                 profile_name=address.profile,
                 botocore_session=botocore.session.Session(session_vars=ignored),
             )
-        endpoint = self._keys.get("endpoint_url", address.endpoint_url)
+        endpoint = self._endpoint
         anonymous = self._anonymous_if_need_be and self._session.get_credentials() is None
         s3: Any = {"addressing_style": address.addressing_style, "payload_signing_enabled": False}
         config = Config(
@@ -108,14 +112,24 @@ class Connection:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
             retries={"mode": "standard", "total_max_attempts": 1},
-            connect_timeout=4,
+            connect_timeout=4 if quick else 10,  # urllib3 applies it to each block that it sends, too
             read_timeout=4.5 if quick else 30,
             max_pool_connections=4 * WORKERS,
             proxies={} if urlsplit(endpoint or "").hostname in ("127.0.0.1", "localhost", "::1") else None,
         )
-        return self._session.client(
-            "s3", endpoint_url=endpoint, region_name=address.region, verify=address.ca_bundle, config=config
+        client = self._session.client(
+            "s3", endpoint_url=endpoint, region_name=self._region, verify=address.ca_bundle, config=config
         )
+        client.meta.events.register_first("needs-retry.s3", self._learn_region)
+        return client
+
+    def _learn_region(self, response: Any, **_: Any) -> None:
+        """boto3 follows an error that names the right region, but the answer to a HEAD has no text."""
+        region = response and response[1].get("Error", {}).get("Region")
+        with self._lock:
+            if region and region != self._region:
+                self._region = region
+                self._clients.clear()
 
     def _read_keys(self) -> dict[str, Any]:
         file = self._address.credentials_file

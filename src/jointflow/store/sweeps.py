@@ -31,10 +31,11 @@ class Notices:
     @classmethod
     def read(cls, store: Store) -> Notices:
         tags = {stored.key: stored.tag for stored in store.scan(NOTICES)}
+        swept = store.stat(SWEPT)  # after the listing: a gc that ends writes this, then removes its notice
         return cls(
             frozenset(hash_in(key) for key in tags if key.startswith(DAMAGED)),
             frozenset(item for item in tags.items() if item[0].startswith(SWEEPING)),
-            tags.get(SWEPT),
+            swept.tag if swept else None,
         )
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from jointflow.errors import StoreError
 from jointflow.store.base import Store, Stored
 from jointflow.store.layout import (
     DAMAGED,
+    OBJECTS,
     Blob,
     LargeFile,
     Manifest,
@@ -28,6 +29,7 @@ from jointflow.store.sweeps import Notices, pin
 Progress = Callable[[int, int], None]
 
 TRIES = 3
+LIST_FROM = 500
 
 
 class Uploaded(NamedTuple):
@@ -50,7 +52,7 @@ def upload(
     changes = 0
     while True:
         notices = Notices.read(store)
-        sender.damaged = set(notices.damaged)
+        sender.begin(notices)
         try:
             manifest = _Reading(files, hashes).manifest(name, sender, progress)
         except SourceChanged as error:
@@ -84,11 +86,19 @@ class _Sender:
     def __init__(self, store: Store, tags: Journal) -> None:
         self.store = store
         self.tags = tags
-        self.damaged: set[str] = set()
         self.sent: list[int] = []
+        self._damaged: frozenset[str] = frozenset()
+        self._listed: dict[str, Stored] = {}
+
+    def begin(self, notices: Notices) -> None:
+        self._damaged = notices.damaged
+        # A listing is much cheaper than a request for each object, unless most of the store is others'.
+        ours = len(self.tags.known)
+        listing = islice(self.store.scan(OBJECTS), 4 * ours) if ours > LIST_FROM else ()
+        self._listed = {stored.key: stored for stored in listing}
 
     def has(self, key: str, blob: Blob) -> bool:
-        stored = None if blob.sha256 in self.damaged else self.store.stat(key)
+        stored = None if blob.sha256 in self._damaged else self._listed.get(key) or self.store.stat(key)
         if stored is None or stored.size != blob.size or not self._is_as_written(stored, blob):
             return False
         self.tags.note(blob.sha256, stored.tag)
@@ -97,7 +107,7 @@ class _Sender:
     def send(self, key: str, blob: Blob, data: bytes, content_bytes: int) -> None:
         self.tags.note(blob.sha256, self.store.put(key, data))
         self.sent.append(content_bytes)
-        if blob.sha256 in self.damaged:
+        if blob.sha256 in self._damaged:
             with suppress(StoreError):  # a key that may not delete only sends it again next time
                 self.store.delete(DAMAGED + blob.sha256)
 
