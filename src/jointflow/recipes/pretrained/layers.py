@@ -99,8 +99,9 @@ def _gelu(x: ms.Tensor) -> ms.Tensor:
 
 
 def _tanh_gelu(x: ms.Tensor) -> ms.Tensor:
-    scale = math.sqrt(2 / math.pi)
-    return x * (ops.tanh(x * (x * x * (0.044715 * scale) + scale)) * 0.5 + 0.5)
+    # (1 + tanh z) / 2 is sigmoid(2z), and MindSpore's CPU tanh is good to only four places.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * ops.sigmoid(x * (x * x * (0.044715 * scale) + scale))
 
 
 ACTIVATIONS: dict[str, Callable[[ms.Tensor], ms.Tensor]] = {
