@@ -87,3 +87,9 @@ def test_an_answer_that_is_no_option_is_counted_as_unreadable(tmp_path):
     assert [(len(row.content.options), row.label) for row in everything(dataset) if row.line == 9] == [
         (3, "C")
     ]
+
+
+def test_options_that_look_like_headings_do_not_make_a_header(tmp_path):
+    rows = [lettered(n) for n in range(20)]
+    rows[9] |= {"A": "Input", "B": "Output"}
+    assert sum(sizes(read(write(tmp_path, {"a.csv": headerless(rows)}), "choice"))) == 20

@@ -74,6 +74,7 @@ def test_the_content_decides(tmp_path, files, recipe):
         ("a.zip", as_zip({}), r"holds no files"),
         ("a.xlsx", b"PK", r"holds only .xlsx"),
         ("a.csv", b"", r"Is empty"),
+        ("a.csv", b"A,B,C,answer\none of these,two of these,none of these,A\n", r"Its columns: a, b, c"),
         ("a.csv", b"x,y\n1.5,2.5\n3.5,4.5\n", r"Its columns: x, y"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

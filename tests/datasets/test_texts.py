@@ -30,6 +30,7 @@ FORMS = {
     "headerless.csv": as_csv(ROWS, header=False),
     "SMSCollection": "".join(f"{row['label']}\t{row['text']}\n" for row in ROWS),
     "other_names.tsv": as_csv(ROWS, "\t").replace("text\tlabel", "opinion\tverdict"),
+    "emotions.txt": as_csv(ROWS, ";", header=False),
     "lines.jsonl": as_lines(ROWS),
     "lines.json": as_lines(ROWS),
     "lines.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),

@@ -42,7 +42,7 @@ def pictures(batches: Mapping[PurePosixPath, dict[str, Any]]) -> Iterator[tuple[
         names = [_text(name) for name in meta.get("fine_label_names", meta.get("label_names", ()))]
         try:
             planes = np.asarray(batch["data"], np.uint8).reshape(-1, 3, _SIDE, _SIDE)
-            labels = [int(label) for label in batch.get("fine_labels", batch.get("labels"))]
+            labels = [int(label) for label in batch.get("fine_labels", batch.get("labels", ()))]
             if len(labels) != len(planes) or (names and not set(labels) <= set(range(len(names)))):
                 raise ValueError("its labels match neither its pictures nor the classes' names")
         except (ValueError, TypeError) as error:

@@ -115,7 +115,7 @@ def _label_column(sheet: Sheet, texts: tuple[str, ...]) -> str | None:
     if len(others) > 1 and not sheet.has_header:
         others = [name for name in others if all(cell.lstrip("-").isdecimal() for cell in sheet.sample(name))]
     if len(others) > 1:
-        others = [name for name in others if any(word in name for word in ("label", "class", "sentiment"))]
+        others = [name for name in others if name.endswith(("label", "class", "sentiment", "category"))]
     return others[0] if len(others) == 1 else None
 
 

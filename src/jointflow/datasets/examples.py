@@ -19,17 +19,21 @@ _SHOWN = 5
 class SplitOptions(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
-    train_split: str | None = Field(None, description="A split's name, or a pattern of file paths.")
+    train_split: str | None = Field(default=None, description="A split's name, or a pattern of file paths.")
     eval_split: str | None = None
-    eval_share: float = Field(0.2, gt=0, lt=1, description="The share held out where the data has no split.")
-    split_seed: int = Field(0, ge=0)
+    eval_share: float = Field(
+        default=0.2, gt=0, lt=1, description="The share held out where the data has no split."
+    )
+    split_seed: int = Field(default=0, ge=0)
 
 
 class ColumnOptions(SplitOptions):
     text_columns: tuple[str, ...] | str | None = None
     label_column: str | None = None
     choice_columns: tuple[str, ...] | str | None = None
-    group_column: str | None = Field(None, description="Rows that agree in it stay on one side of a split.")
+    group_column: str | None = Field(
+        default=None, description="Rows that agree in it stay on one side of a split."
+    )
 
 
 @dataclass(slots=True)

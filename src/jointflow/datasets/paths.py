@@ -48,6 +48,7 @@ def folder_classes(paths: Sequence[PurePosixPath]) -> list[tuple[str | None, str
     shared = _shared_depth(list(leaves))
     inner = {folder: _without_repeats(folder[shared:]) for folder in distinct}
     classes_first = all(len(inner[leaf]) == 2 and split_named(inner[leaf][1]) for leaf in leaves)
+    found: dict[tuple[str, ...], tuple[str | None, str | None]]
     if classes_first:
         found = {key: (split_named(p[1]), p[0]) if len(p) == 2 else (None, None) for key, p in inner.items()}
     elif any(_split_above(parts[:-1]) for parts in inner.values()):

@@ -21,7 +21,7 @@ from jointflow.errors import BadData, InputError, Problem
 
 _MANY_IMAGES = 100  # fewer may be a repository's figures
 _MANY_TEXTS = 20
-_SHEETS_A_SPLIT = 4
+_SHEETS_A_SPLIT = 3
 _MOST_FILES = 30_000
 _MINDRECORD = re.compile(r".*\.(mindrecord|mr)\d*(\.db)?", re.IGNORECASE)
 # An unlabelled test split looks like running text, so that comes last.
@@ -125,6 +125,8 @@ def _kind(sheet: Sheet, options: ColumnOptions) -> str | None:
         return "ktnet"
     if columns.for_choice(sheet, options):
         return "choice"
+    if {"a", "b", "c", "answer"} <= present and not options.text_columns:  # its question column is missing
+        return None
     if columns.for_text(sheet, options):
         return "text"
     wants_labels = options.label_column or options.choice_columns

@@ -18,7 +18,7 @@ from jointflow.reading.tables import Table, parse_table
 from jointflow.reading.text import decode
 
 SAMPLE_ROWS = 200
-_SAMPLE_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 15
 _JSON = {".json", ".jsonl", ".ndjson"}
 _COLUMNAR = {".parquet", ".pq", ".arrow"}
 _PLAIN = {".txt", ".text", ".raw", ".tokens", ""}
@@ -84,7 +84,7 @@ def read_sheet(member: Member, *, whole: bool = True) -> Sheet | Prose:
 def _parsed(member: Member, text: str, whole: bool) -> Sheet | Prose:
     if member.suffix in _JSON or (is_plain(member) and re.match(r'\s*(\[\s*)?\{\s*"', text)):
         return _json(member.path, text, whole)
-    if is_plain(member) and not _is_tabbed(text):
+    if is_plain(member) and not _is_table(text):
         return Prose(member.path, text)
     if not whole:
         text = text[: text.rfind("\n") + 1]
@@ -99,9 +99,11 @@ def _cut_between_characters(data: bytes) -> bytes:
     return data[: max(data.rfind(b"\n"), data.rfind(b" "), data.rfind(b'"')) + 1]
 
 
-def _is_tabbed(text: str) -> bool:
+def _is_table(text: str) -> bool:
+    """Whether nearly all lines have tabs between cells, or end in `;label`."""
     lines = [line.strip(" ") for line in text[:_SAMPLE_BYTES].split("\n")[:-1] if line.strip()]
-    return len(lines) >= 5 and sum("\t" in line.strip("\t") for line in lines) >= 0.9 * len(lines)
+    rows = sum("\t" in line.strip("\t") or bool(re.fullmatch(r"[^;]+;\w{1,30}", line)) for line in lines)
+    return len(lines) >= 5 and rows >= 0.9 * len(lines)
 
 
 def _delimited(path: PurePosixPath, text: str, delimiter: str | None) -> Sheet:
@@ -120,6 +122,8 @@ def _delimited(path: PurePosixPath, text: str, delimiter: str | None) -> Sheet:
 def _is_header(table: Table) -> bool:
     cells = table.columns
     known = [index for index, cell in enumerate(cells) if names.key(cell) in names.HEADINGS]
+    if any(len(cell.split()) > 6 or (len(cell) > 15 and not cell.isascii()) for cell in cells):
+        return False
     if len(known) >= 2:
         return True
     if any(len(cell) > 40 or re.fullmatch(r"-?[\d.]+", cell) for cell in cells):

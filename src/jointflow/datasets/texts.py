@@ -26,7 +26,7 @@ def read_texts(path: Path, options: ColumnOptions, tally: Tally) -> Dataset[Text
     examples = []
     for row, _ in rows_of(sheets, columns, options, tally):
         first, *rest = (row.text(column).strip() for column in columns.texts)
-        texts = (first, "\n".join(rest)) if rest else (first,)
+        texts: Texts = (first, "\n".join(rest)) if rest else (first,)
         label = row.cells.get(columns.label or "")
         if not any(map(str.strip, texts)):
             tally.unreadable.append(row.problem("Has no text."))

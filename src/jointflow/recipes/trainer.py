@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -28,6 +29,8 @@ def main() -> int:
     )
     parser.add_argument("recipe", nargs="?", help="default: recognise the data")
     name = parser.parse_args().recipe
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a server's locale may lack the data's script
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
         with tempfile.TemporaryDirectory(prefix="jointflow-recipe-") as scratch:

@@ -162,7 +162,8 @@ class _Team:
         if not dead and not msrun_ended:
             return None
         if self._told_to_stop:
-            return _STOPPED, ""
+            # The signal may have ended msrun too, while the leader is still writing its checkpoint.
+            return None if "0" in self._workers and set(dead) <= set(outcomes) else (_STOPPED, "")
         if dead:
             return 1, f"{self._tail(f'worker_{dead[0]}.log')}\nWorker {dead[0]} of {self._count} died."
         return 1, f"{self._tail('msrun.log')}\nmsrun ended before its workers had finished."
