@@ -27,7 +27,7 @@ def main() -> None:
     picture = Image.new("RGB", (2 * whole.width + 24, max(fold, whole.height - fold)), "white")
     picture.paste(whole.crop((0, 0, whole.width, fold)))
     picture.paste(whole.crop((0, fold, whole.width, whole.height)), (whole.width + 24, 0))
-    picture.quantize(128, Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
+    picture.quantize(200, Image.Quantize.MAXCOVERAGE, kmeans=2).save(PICTURE, optimize=True)
     print(f"{PICTURE}: {PICTURE.stat().st_size / 1000:.0f} kB")
 
 

@@ -10,7 +10,7 @@ SERVERS = (
     Server("gpu2001", tuple(Card(index, type="A100") for index in range(2))),
     Server("gpu2002", tuple(Card(index, type="L40") for index in range(2))),
 )
-SITE = a_site(SERVERS, "America/Chicago")
+SITE = a_site(SERVERS, "America/Chicago", "fifo")
 
 _TASKS = (  # name, user, card, minutes, metric, score, baseline
     ("cifar100-resnet", "mei", 0, 150, "accuracy", 0.74, 0.01),

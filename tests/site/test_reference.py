@@ -21,7 +21,7 @@ def test_the_bundled_reference_is_in_gpu_seconds():
     [
         ("\ufeffDuration\r\n30\r\n\r\n10\r\n", {}, [10, 30]),
         ("job_id,submit_s,gpus,duration_s\n1,0,4,10\n2,0,1,5\n3,0,0,99\n", {}, [5, 40]),
-        ("job;gpu_hours\na;0,5\n", {}, [1800]),
+        ("job;gpu_hours\na;0,5\nTotal;0,5\n", {}, [1800]),
         ("duration\n2\n", {"unit": "gpu_minutes"}, [120]),
         ("3\n2\n", {"unit": "hours"}, [7200, 10_800]),
         ("num_gpu,duration\n8,2\n", {"unit": "minutes"}, [960]),

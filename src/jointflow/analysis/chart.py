@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +17,7 @@ from jointflow.analysis.statistics import Distribution, Floats
 
 _INK, _FAINT, _SITE, _REFERENCE = "#4a5260", "#e3e6ea", "#1f6f8b", "#9aa1ab"
 _MOST_STEPS = 300
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 11,
     "svg.fonttype": "path",
     "svg.hashsalt": "jointflow",
@@ -46,7 +47,7 @@ def distribution_chart(site: Distribution, reference: Distribution, comparison: 
     last = math.ceil(math.log10(max(site.values[-1], reference.values[-1])) + 0.01)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(5.6, 3.8))
-        axes = figure.add_axes((0.125, 0.135, 0.84, 0.765))
+        axes = figure.add_axes((0.14, 0.135, 0.825, 0.765))
         for curve, colour, name in ((site, _SITE, f"This site{kind}"), (reference, _REFERENCE, "Reference")):
             x, shares, low, high = _steps(curve)
             if curve is site:

@@ -79,5 +79,5 @@ def _write_runs(report: Report, path: Path) -> None:
     for name in _TIMES:
         seconds = runs[name].to_numpy().astype("datetime64[s]")
         runs[name] = np.where(np.isnat(seconds), "", np.datetime_as_string(seconds, timezone="UTC"))
-    columns = [runs[name].to_numpy(dtype=object, na_value=None) for name in runs]
+    columns = [runs[name].to_numpy(dtype=object, na_value="") for name in runs]
     write_csv(path, list(runs.columns), zip(*columns, strict=True))

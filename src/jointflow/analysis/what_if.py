@@ -21,7 +21,7 @@ from jointflow.site.model import Site
 from jointflow.wording import counted, duration
 
 POLICIES = ("fifo", "learned", "makespan")
-MOST_JOBS = 2000
+MOST_JOBS = 1000  # a replay's cost grows with the square of its queue
 
 _GROWTH = (1.25, 2.0)
 _WORTH_SAYING = 0.05  # of the time
@@ -72,7 +72,14 @@ def replay_period(
         figures = result.mean_wait_s, result.max_wait_s, result.mean_jct_s, result.makespan_s
         scenarios.append(Scenario(policy, size, *figures))
     unit = "slot" if stood_in else "card"
-    return WhatIf(len(jobs), len(ended) - len(jobs), unit, pool, tuple(scenarios), _advice(scenarios, unit))
+    return WhatIf(
+        len(jobs),
+        len(stand_ins) + len(on_cards) - len(jobs),
+        unit,
+        pool,
+        tuple(scenarios),
+        _advice(scenarios, unit),
+    )
 
 
 def _cards_owned(connection: sa.Connection, runs: pd.DataFrame, site: Site) -> int:

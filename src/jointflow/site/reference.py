@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from jointflow.errors import InputError, Problem
 from jointflow.reading.tables import Table, parse_table
@@ -14,12 +15,15 @@ _UNITS = (*(f"gpu_{unit}" for unit in _SECONDS_IN), *_SECONDS_IN)
 _UNIT_BY_COLUMN = {**{unit: unit for unit in _UNITS[:3]}, "duration_s": "seconds"}
 _DURATION_COLUMNS = (*_UNIT_BY_COLUMN, "duration", "run_time", "elapsed")
 _CARD_COLUMNS = ("gpus", "cards", "npus", "gpu", "num_gpu", "num_gpus", "gpu_num", "ngpus", "gpu_count")
+_TOTALS = ("total", "totals", "grand total", "sum", "合计", "总计")  # a spreadsheet's last row is no job
 _STARTS_WITH_A_NUMBER = re.compile(r'\s*"?[\d.,]+(?:[eE][+-]?\d+)?"?[ \t]*(?:\n|$)')
 
 
 def read_reference(reference: Reference) -> list[float]:
     """Each job's GPU-seconds, sorted. Jobs that held no card, or took no time, have none and are left out."""
     table = _read(reference)
+    if table.rows and table.rows[-1].cells[0].casefold().rstrip(":：") in _TOTALS:
+        table = replace(table, rows=table.rows[:-1])
     column = _duration_column(table, reference)
     unit = reference.unit or _evident_unit(table, column)
     if unit not in _UNITS:
