@@ -1,6 +1,7 @@
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,19 @@ def test_a_source_that_changes_while_it_is_read_is_read_again(store, home, tmp_p
     result = staged(folder, store, home, progress=lambda *_: changes and write(folder, changes.pop()))
     assert fetched(store, result.digest, home) == contents(folder)
     assert len(store.list(MANIFESTS)) == 1
+
+
+def test_a_folder_swapped_while_it_is_read_does_not_poison_the_index(store, home, tmp_path):
+    folder, other = write(tmp_path / "set", {"a": b"one"}), write(tmp_path / "other", {"a": b"two"})
+
+    def swap():
+        folder.rename(tmp_path / "aside")
+        other.rename(folder)
+        (tmp_path / "aside").rename(other)
+
+    with suppress(SourceChanged):
+        staged(folder, store, home, progress=lambda done, total: swap())  # before the read, and back after it
+    assert fetched(store, staged(folder, store, home).digest, home) == contents(folder)
 
 
 def test_a_source_that_keeps_changing_is_refused_by_name(store, home, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import socket
 from collections import Counter
 from dataclasses import replace
@@ -78,12 +79,21 @@ def test_a_server_that_never_answers_is_given_up(garage, monkeypatch):
     assert "it does not answer" in str(error)
 
 
-@pytest.mark.parametrize("fault", [(507, "XMinioStorageFull"), (403, "QuotaExceeded")])
+@pytest.mark.parametrize(
+    "fault", [(507, "XMinioStorageFull"), (403, "QuotaExceeded"), (503, "database or disk is full")]
+)
 def test_a_full_store_is_named_and_not_asked_again(proxy, fault):
     proxy.fault = lambda method, path: fault
     with pytest.raises(StoreError, match="is full"):
         open_store(proxy.address).put("key", b"data")
     assert len(proxy.requests) == 1
+
+
+def test_the_embedded_store_dropping_connections_on_a_full_disk_is_named_as_full(proxy, garage, monkeypatch):
+    usage = shutil.disk_usage("/")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    proxy.fault = lambda method, path: "reset"
+    assert "is full" in str(refusal(replace(proxy.address, url=garage.url)))
 
 
 def test_the_standard_chain_supplies_keys_from_a_profile_or_the_environment(garage, tmp_path, monkeypatch):

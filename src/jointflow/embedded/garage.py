@@ -48,6 +48,8 @@ class GarageUnavailable(JointflowError):
 def prepare(home: Home) -> list[str]:
     """Install Garage if need be, write its configuration, and return the command that runs it."""
     command, folder = _command(home), home.folder("garage")
+    if not _state_file(home).exists() and _ask(home, "--version", timeout_s=60) is None:
+        raise GarageUnavailable(f"{command[0]} is installed, but does not run on this machine.")
     with writing_to(folder):
         folder.chmod(0o700)
         state = _state(home) if _state_file(home).exists() else _new_keys()
@@ -116,11 +118,17 @@ def _command(home: Home) -> list[str]:
     return [str(program), "--config", str(home.root / "garage" / "garage.toml")]
 
 
-def _ask(home: Home, *arguments: str, stdin: dict[str, str] | None = None) -> str | None:
+def _ask(
+    home: Home, *arguments: str, stdin: dict[str, str] | None = None, timeout_s: float = 10
+) -> str | None:
     """What a `garage` command prints, or None if it fails. Secrets go by `stdin`: `ps` shows arguments."""
     try:
         ran = subprocess.run(
-            [*_command(home), *arguments], input=json.dumps(stdin), capture_output=True, text=True, timeout=10
+            [*_command(home), *arguments],
+            input=json.dumps(stdin),
+            capture_output=True,
+            text=True,
+            timeout=timeout_s,
         )
     except subprocess.TimeoutExpired:
         return None

@@ -70,6 +70,7 @@ class LocalFiles:
 
     def read(self, entry: Entry, offset: int, length: int) -> bytes:
         path = f"{self._root}/{entry.path}" if entry.path else self._root
+        data: bytes | None
         try:
             if entry.kind == LINK:
                 data = os.fsencode(os.readlink(path))  # noqa: PTH115 - Path would tidy the target
@@ -79,7 +80,7 @@ class LocalFiles:
             raise SourceChanged(f"{path} was removed while it was being read.") from None
         except OSError as error:
             raise _unreadable(error, path) from error
-        if len(data) != length:
+        if data is None or len(data) != length:
             raise SourceChanged(f"{path} changed while it was being read.")
         return data
 
@@ -100,7 +101,8 @@ class LocalFiles:
             yield Entry(prefix[:-1], EMPTY_FOLDER, 0, "")
         for child in children:
             try:
-                status = child.stat(follow_symlinks=not self._exact)
+                # Not `child.stat`, which on Windows has no inode and may be stale.
+                status = os.stat(child.path, follow_symlinks=not self._exact)  # noqa: PTH116
                 mode, path = status.st_mode, prefix + child.name
                 if stat.S_ISREG(mode):
                     kind = EXECUTABLE if self._exact and mode & stat.S_IXUSR else FILE
@@ -122,17 +124,16 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
-def _read(path: str, entry: Entry, offset: int, length: int) -> bytes:
+def _read(path: str, entry: Entry, offset: int, length: int) -> bytes | None:
+    """None if it is no longer the file that was scanned: its bytes must not be filed under that stamp."""
     descriptor = os.open(path, os.O_RDONLY | BINARY)
     try:
-        if length < entry.size:  # stop a long upload now, not at the scan that follows it
-            if not entry.stamp.startswith(f"{os.fstat(descriptor).st_mtime_ns}:"):
-                return b""
+        if offset:
             os.lseek(descriptor, offset, os.SEEK_SET)
         data = os.read(descriptor, length)
         while len(data) < length and (more := os.read(descriptor, length - len(data))):
             data += more
-        return data
+        return data if stamp_of(os.fstat(descriptor)) == entry.stamp else None
     finally:
         os.close(descriptor)
 

@@ -113,7 +113,7 @@ class Connection:
             response_checksum_validation="when_required",
             retries={"mode": "standard", "total_max_attempts": 1},
             connect_timeout=4 if quick else 10,  # urllib3 applies it to each block that it sends, too
-            read_timeout=4.5 if quick else 30,
+            read_timeout=4 if quick else 30,
             max_pool_connections=4 * WORKERS,
             proxies={} if urlsplit(endpoint or "").hostname in ("127.0.0.1", "localhost", "::1") else None,
         )

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+import shutil
+from pathlib import Path
 
 from botocore import exceptions as boto
 from urllib3.exceptions import HTTPError
 
 from jointflow.errors import StoreError
-from jointflow.store.address import StoreAddress
+from jointflow.store.address import EMBEDDED_URL, StoreAddress
 from jointflow.store.base import StoreUnreachable
+from jointflow.store.pieces import PART_BYTES
 
 NO_CONNECTION = (boto.EndpointConnectionError, boto.ConnectTimeoutError, boto.ProxyConnectionError)
 
-_FULL = re.compile(r"StorageFull|quota|No space left|InsufficientStorage", re.IGNORECASE)
+_FULL = re.compile(r"StorageFull|quota|No space left|disk is full|InsufficientStorage", re.IGNORECASE)
 _WRONG_KEY = re.compile(
     r"InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|ExpiredToken|No such key: |Invalid signature"
 )
@@ -22,6 +25,22 @@ _PASSING = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "Intern
 
 
 def explain(error: Exception, address: StoreAddress, endpoint: str) -> StoreError:
+    failure = _failure(error, address, endpoint)
+    keys = address.credentials_file if address.url == EMBEDDED_URL else None
+    # On a full disk Garage may only drop the connection. Its keys lie beside its data, so we can look.
+    if isinstance(failure, StoreUnreachable) and keys and _is_nearly_full(Path(keys)):
+        return StoreError(
+            f"The disk of the store in {Path(keys).parent} is full. Free some space, or run `jointflow gc`."
+        )
+    return failure
+
+
+def is_missing(error: boto.ClientError) -> bool:
+    """Whether it says that there is no such object, upload or range."""
+    return error.response.get("Error", {}).get("Code") in ("NoSuchKey", "NoSuchUpload", "InvalidRange", "404")
+
+
+def _failure(error: Exception, address: StoreAddress, endpoint: str) -> StoreError:
     store = f"{address.url} at {re.sub(r'//[^/]*@', '//', endpoint)}"
     if isinstance(error, boto.ClientError):
         return _refusal(error, address, store)
@@ -47,9 +66,8 @@ def explain(error: Exception, address: StoreAddress, endpoint: str) -> StoreErro
     return StoreError(f"Can't use the store {store}: {error}")
 
 
-def is_missing(error: boto.ClientError) -> bool:
-    """Whether it says that there is no such object, upload or range."""
-    return error.response.get("Error", {}).get("Code") in ("NoSuchKey", "NoSuchUpload", "InvalidRange", "404")
+def _is_nearly_full(place: Path) -> bool:
+    return place.exists() and shutil.disk_usage(place).free < PART_BYTES
 
 
 def _refusal(error: boto.ClientError, address: StoreAddress, store: str) -> StoreError:

@@ -56,7 +56,7 @@ def unfinished(store: S3Store, prefix: str) -> Iterator[Unfinished]:
         note = _read_note(store, stored.key)
         if note and note["key"].startswith(prefix):
             begun[note["key"], note["upload_id"]] = stored.modified
-    request = {"Bucket": store.bucket, "Prefix": store.prefix + prefix}
+    request: dict[str, Any] = {"Bucket": store.bucket, "Prefix": store.prefix + prefix}
     for page in store.call(lambda s3: list(s3.get_paginator("list_multipart_uploads").paginate(**request))):
         for item in page.get("Uploads", ()):
             begun[item["Key"].removeprefix(store.prefix), item["UploadId"]] = item["Initiated"].timestamp()
