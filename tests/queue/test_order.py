@@ -102,14 +102,19 @@ def test_a_reservation_holds_room_in_a_lowered_limit():
 
 
 def test_a_reservation_goes_by_the_time_left_to_a_task_that_has_outlived_its_estimate():
-    tasks = running("old", "a", [0], 60, spread=10), task("wide", 4, priority=1), task("x", 1, 600)
+    tasks = (
+        running("old", "a", [0], 60, spread=10),
+        task("wide", 4, 1, at=-RESERVE_AFTER_S),
+        task("x", 1, 600),
+    )
     assert started(FOUR, *tasks, now=1) == []
     assert started(FOUR, *tasks, now=HOUR) == ["x"]
 
 
 @pytest.mark.parametrize("policy", ["fifo", "learned", "makespan"])
-def test_a_wide_urgent_task_is_not_starved_by_a_stream_of_narrow_ones(policy):
-    stream = [task(f"n{i}", 1, 100, at=25 * i) for i in range(60)]
+@pytest.mark.parametrize("forecast_s", [100, 1])
+def test_a_wide_urgent_task_is_not_starved_by_a_stream_of_narrow_ones(policy, forecast_s):
+    stream = [task(f"n{i}", 1, forecast_s, at=25 * i) for i in range(60)]
     first = snapshot(FOUR, *stream, task("wide", 4, at=110, priority=1), policy=policy)
     assert drive(first, lambda each: 100)["wide"][0] <= 210
 

@@ -44,6 +44,7 @@ def test_only_the_three_amounts_are_needed(tmp_path):
         (TRACE + "c,0,1,-5,,\n", ":4  duration_s is .-5.; give seconds"),
         (TRACE + "c,0,0.5,5,,\n", ":4  gpus is .0.5.; give a whole number"),
         (TRACE + "c,soon,1,5,,\n", ":4  submit_s: .soon. is not a number"),
+        (TRACE + "Total,94,9,171.5,,\n", ":4  This looks like a row of totals"),
         (TRACE + "b,0,1,5,,\n", ":4  The id .b. is on line 3 too"),
         (HEADER + "".join(f"{i},0,-1,5,,\n" for i in range(25)), "And 15 more problems"),
     ],

@@ -32,12 +32,17 @@ class Reservation:
     task: Waiting
     shape: Shape
     in_s: float
+    forecast_s: float  # until every task in the way is past the end of its interval
     server: int
     ended: list[Holder]  # by then
     cards: int
     cores: int
     memory: int
     room: dict[int, int]  # in each tight limit that it needs
+
+    def gap_s(self, task: Waiting) -> float:
+        """How long a task may run in the meantime. One of lower priority can't count on overruns."""
+        return min(self.in_s, self.forecast_s) if task.priority < self.task.priority else self.in_s
 
     def bar(self, shape: Shape, bars: Bars) -> None:
         """Keep a task that would outlast the reservation to what is left over."""
@@ -92,7 +97,7 @@ class Claims:
             self._reserve()
         if not self.reservations:
             return spot
-        outlasted = [each for each in self.reservations if task.estimate.high_s > each.in_s]
+        outlasted = [each for each in self.reservations if task.estimate.high_s > each.gap_s(task)]
         if not outlasted:
             return spot
         bars = Bars(dict(self._bars.cards), self._bars.hosts, set(self._bars.limits))
@@ -127,13 +132,14 @@ class Claims:
             changed = among if limited else among & 1 << max(holder.spot.server, 0)
             count += 1
         board.take(spot)
-        server = spot.server
+        server, ended = spot.server, in_the_way[:count]
         return Reservation(
             task,
             shape,
-            in_s=self._left_s(in_the_way[count - 1]) if count else 0.0,
+            in_s=self._left_s(ended[-1]) if ended else 0.0,
+            forecast_s=max((each.started_at + each.estimate.high_s - self._now for each in ended), default=0),
             server=server,
-            ended=in_the_way[:count],
+            ended=ended,
             cards=(board.free[server] & shape.reach.cards_on(server)).bit_count(),
             cores=max(board.cores[server], 0),
             memory=max(board.memory[server], 0),

@@ -39,7 +39,8 @@ def sort_key(policy: str, task: Waiting, now: float, chain_s: float) -> Key:
     elif policy == "learned":
         cost = mean_s(task.estimate) * (task.need.cards or 1)
     else:
-        cost = -(task.estimate.median_s + chain_s)
+        # A long task that starts late ends the batch late, and a wide one left till last runs alone.
+        cost = -(task.estimate.median_s * math.sqrt(task.need.cards or 1) + chain_s)
     return (-task.priority, cost, task.submitted_at, task.order, task.id)
 
 

@@ -14,6 +14,7 @@ MAX_JOBS = 500_000
 
 _LONGEST_S = 1e11  # seconds since 1970 fit, and milliseconds don't
 _PROBLEMS_SHOWN = 10
+_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 _AMOUNTS = (
     ("submit_s", "submit_time", "submit"),
     ("gpus", "cards", "npus", "num_gpu", "num_gpus", "gpu_num"),
@@ -39,6 +40,8 @@ def read_jobs(path: Path) -> list[Job]:
             for column, amount in zip(columns, amounts, strict=True)
             if (fault := _fault(amount, whole=column == columns[1]))
         ]
+        if not _TOTALS.isdisjoint((job_id.casefold(), cells[0].casefold())) and line == table.rows[-1].line:
+            faults = ["This looks like a row of totals. Remove it or, if it is a job, rename it."]
         if lines.setdefault(job_id, line) != line:
             faults.append(f"The id {quoted(job_id)} is on line {lines[job_id]} too. Give each job its own.")
         problems += [Problem(fault, path, line) for fault in faults]
