@@ -32,17 +32,18 @@ def train(run: Run, params: Params) -> dict[str, Any]:
 
     def nats(ids: ms.Tensor, following: ms.Tensor, real: ms.Tensor) -> ms.Tensor:
         logits = model.network(ids)
-        return (cross_entropy(logits.reshape(-1, logits.shape[-1]), following) * real).sum()
+        return cross_entropy(logits.reshape(-1, logits.shape[-1]), following) * real
 
     def loss(ids: ms.Tensor, following: ms.Tensor, real: ms.Tensor) -> ms.Tensor:
-        return nats(ids, following, real) / real.sum()
+        return nats(ids, following, real).sum() / real.sum()
 
     schedule = params.schedule(model.default)
     batches = RowBatches(run, len(windows), make, batch_size=schedule.batch_size, seed=params.seed)
     metrics = fit(run, params, schedule, model.network, loss, batches)
 
     parts = in_batches(run, sorted(_windows(run, model, held_out), key=len), schedule.batch_size)
-    bits = sum(float(nats(*tensors(_collate(part))).asnumpy()) for part in parts) / math.log(2)
+    paid = (nats(*tensors(_collate(part))).asnumpy().sum(dtype=np.float64) for part in parts)
+    bits = float(sum(paid)) / math.log(2)
     model.save(run.output)
     size = int(held_out_bytes.sum())
     byte_shares = (training_bytes + 1) / (training_bytes + 1).sum()
