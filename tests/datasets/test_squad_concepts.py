@@ -103,3 +103,8 @@ def test_nell_vectors_number_the_concepts(tmp_path):
     assert base.look_up(["New", "York", "York"]) == [[3], [3], []]
     with pytest.raises(BadData, match="Names none of the categories"):
         open_nell(table, write(tmp_path / "v.txt", "lake 1"))
+
+
+def test_a_name_matches_however_its_accents_are_composed(tmp_path):
+    base = open_nell(write(tmp_path / "nell.csv", "entity,concept\nSa\u0303o Paulo,city\n"), None)
+    assert base.look_up(["São", "Paulo"]) == [[1], [1]]

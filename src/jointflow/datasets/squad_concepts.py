@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -128,7 +129,7 @@ def _read_beliefs(path: Path) -> list[tuple[str, str]]:
         raise BadData(Problem(message, path))
     relation, probability = table.find("relation"), table.find("probability")
     confidences = [None] * len(table.rows) if probability is None else table.numbers(probability)
-    beliefs = {}
+    beliefs: dict[tuple[str, str], None] = {}
     for (line, cells), confidence in zip(table.rows, confidences, strict=True):
         if not cells[entity] or not cells[category]:
             raise BadData(Problem("Lacks its entity or its concept.", path, line))
@@ -158,7 +159,9 @@ def _mentions(words: Sequence[str], entities: dict[str, list[int]]) -> list[list
 
 def _entity_key(name: str) -> str:
     # Chinese is tokenized a character at a time.
-    return "_".join(re.findall(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+", name.lower()))
+    return "_".join(
+        re.findall(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+", unicodedata.normalize("NFKC", name).lower())
+    )
 
 
 def _last_part(name: str) -> str:

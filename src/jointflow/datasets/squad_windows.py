@@ -57,9 +57,10 @@ class Splitter:
         self._tokenizer = tokenizer
         self.max_length, self._stride = max_length, doc_stride
         self._max_question = min(max_question, max_length // 2)
-        self.cls, self.sep = tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]")
-        if self.cls is None or self.sep is None:
+        cls, sep = tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]")
+        if cls is None or sep is None:
             raise BadData("The vocabulary has no [CLS] or no [SEP], so it is not BERT's kind.")
+        self.cls, self.sep = cls, sep
         self._passages: dict[str, Tokens] = {}
 
     @property

@@ -25,7 +25,6 @@ from jointflow.recipes.run import Run
 PREDICTIONS_FILE = "predictions.json"
 
 _FROM_SCRATCH = Schedule(epochs=1, batch_size=16, learning_rate=3e-3)
-_ROWS_A_PREDICTION = {"CPU": 4}  # larger batches fall out of the processor's cache
 
 
 def train(run: Run, params: Params) -> dict[str, Any]:
@@ -80,7 +79,8 @@ def _predict(
 ) -> list[np.ndarray]:
     """[2, length] for each row."""
     order = sorted(range(len(rows)), key=lambda number: len(rows[number].ids))
-    size, found = _ROWS_A_PREDICTION.get(run.device, 32), {}
+    size = 4 if run.device == "CPU" else 32  # a CPU gains nothing from more rows at once
+    found: dict[int, np.ndarray] = {}
     for start in range(0, len(rows), size):
         run.alive(f"Answering: {start:,} of {len(rows):,} rows")
         numbers = order[start : start + size]

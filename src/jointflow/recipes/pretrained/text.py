@@ -36,7 +36,7 @@ def build(run: Run, params: Any, outputs: int) -> TextModel:
         run.log(f"Starting from {params.pretrained}, with a new classifier")
     return TextModel(
         network=network,
-        encode=lambda texts: _compact(tokenizer.encode(*texts)),
+        encode=lambda texts: _compact(tokenizer.encode(texts[0], " ".join(texts[1:]) if texts[1:] else None)),
         collate=_collate,
         default=Schedule(epochs=2, batch_size=16, learning_rate=model.shape.learning_rate),
         save=model.save,
