@@ -9,6 +9,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from jointflow.home import Home
+from jointflow.ledger.moving import use_site_database
 from jointflow.planning.order import Order, read_order
 
 Config = Annotated[
@@ -39,5 +41,6 @@ Since = Annotated[
 
 def order_from(config: str, only: Sequence[str] = (), skip_unchanged: bool = False) -> Order:
     order = read_order(config)
+    use_site_database(order.files, Home.current())
     names = tuple(name.strip() for name in only if name.strip())
     return replace(order, only=names or order.only, skip_unchanged=skip_unchanged or order.skip_unchanged)

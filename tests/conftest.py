@@ -1,6 +1,7 @@
 """Every test gets a home of its own, and reaches nothing beyond this machine."""
 
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real input in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.postgres import running_postgres
+
+    with running_postgres() as new_database:
+        yield lambda: new_database(f"lab_{uuid.uuid4().hex}")

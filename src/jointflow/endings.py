@@ -24,6 +24,8 @@ class Reason(StrEnum):
     STALLED = "stalled"
     CANCELLED = "cancelled"
     NODE_LOST = "node_lost"
+    PREEMPTED = "preempted"  # its cluster took the cards back
+    CLUSTER_DOWN = "cluster_down"  # it never reached its cluster
     BAD_DATA = "bad_data"
     STORE = "store"  # the store stayed out of reach, or refused us
     DAMAGED_COPY = "damaged_copy"  # the store's copy of its data or code was wrong; it is staged again

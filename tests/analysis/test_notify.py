@@ -3,7 +3,7 @@ import socket
 
 from jointflow.analysis.notify import send
 from tests.analysis.builders import Nights
-from tests.analysis.webhook import webhook
+from tests.webhook import webhook
 
 
 def test_five_lines_arrive_also_when_nothing_ran():

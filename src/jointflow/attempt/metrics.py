@@ -18,7 +18,7 @@ def read_metrics(output: Path) -> dict[str, Any] | None:
         return None
     if file.stat().st_size > MAX_METRICS_BYTES:
         raise ValueError(f"it is over {MAX_METRICS_BYTES // 1024} KiB")
-    metrics = json.loads(file.read_bytes(), parse_constant=lambda _: None)  # NaN is no JSON
+    metrics = json.loads(file.read_bytes(), parse_constant=_finite, parse_float=_finite)
     if not isinstance(metrics, dict):
         raise ValueError("it must hold one JSON object")
     return metrics
@@ -69,6 +69,11 @@ class Progress:
             self._loss_lines += 1
             if len(self.losses) > _CURVE_POINTS:
                 self.losses, self._stride = self.losses[::2], self._stride * 2
+
+
+def _finite(text: str) -> float | None:
+    """NaN and infinity are no JSON."""
+    return number if math.isfinite(number := float(text)) else None
 
 
 def _is_number(value: object) -> bool:

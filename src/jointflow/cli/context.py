@@ -56,6 +56,7 @@ def given_or_last_site(files: SiteFiles, ledger: Ledger) -> SiteFiles:
 def prefect_session() -> Iterator[str]:
     """Prefect's server for the block, with its console log replaced by our flows' warnings."""
     _quieten_prefect()
+    import jointflow.flows  # noqa: F401  Prefect sets its logging up on import, which would drop our handler.
     from jointflow.tasks.connection import connected
 
     handler, loggers = (

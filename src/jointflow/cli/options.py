@@ -48,7 +48,9 @@ def site_files(
     reference: Path | None,
     maps: list[str] | None,
 ) -> SiteFiles:
-    """The five site options as one value. Relative paths are from the working folder."""
+    """The five site options as one value. From here on the home uses the site's database, if it names one."""
+    from jointflow.home import Home
+    from jointflow.ledger.moving import use_site_database
     from jointflow.site.model import SiteFiles
 
     path_map = {}
@@ -57,7 +59,9 @@ def site_files(
         if not prefix or not folder:
             raise InputError(f"--map {pair}: write it as FROM=DIR, such as 'D:/=/mnt/d'.")
         path_map[prefix] = folder
-    return SiteFiles(config, tasks, inventory, reference, path_map)
+    files = SiteFiles(config, tasks, inventory, reference, path_map)
+    use_site_database(files, Home.current())
+    return files
 
 
 def names(values: list[str] | None) -> tuple[str, ...]:

@@ -21,7 +21,6 @@ from jointflow.ledger.batches import enlist, update_batch
 from jointflow.ledger.database import Ledger
 from jointflow.ledger.live_queue import LiveQueue
 from jointflow.ledger.results import latest_result
-from jointflow.ledger.schema import tasks
 from jointflow.ledger.tasks import end_task, forecast_columns, mark_staged, reuse_result, variant_of
 from jointflow.planning.order import new_batch_id
 from jointflow.planning.outlook import BatchEnd, Forecasts
@@ -49,12 +48,9 @@ class Batch:
     def enlisted(self, **columns: Any) -> Iterator[None]:
         """Be in the queue for the block. Whatever is left running after it is adopted like any orphan."""
         try:
-            with owning(self.id, self.home) as owner:
-                now, resumed = time.time(), self._tasks_to_resume()
-                rows = [
-                    self._task_row(task_id, position, now, resumed)
-                    for position, task_id in enumerate(self.tasks)
-                ]
+            with owning(self.id, self.ledger, self.home) as owner:
+                now = time.time()
+                rows = [self._task_row(task_id, position, now) for position, task_id in enumerate(self.tasks)]
                 enlist(self.ledger, self._batch_row(now) | {"owner": owner} | columns, rows)
                 self.mark_ready(
                     {
@@ -127,11 +123,6 @@ class Batch:
             forecast_high_at=end.at(0.9),
         )
 
-    def _tasks_to_resume(self) -> dict[str, str]:
-        query = sa.select(tasks.c.name, tasks.c.id).filter_by(batch_id=self.plan.order.retry_of)
-        with self.ledger.reading() as connection:
-            return dict(connection.execute(query).tuples().all())
-
     def _batch_row(self, now: float) -> dict[str, Any]:
         hardware = self.plan.hardware
         return {
@@ -142,12 +133,11 @@ class Batch:
             "clusters": {key: codec.encode(cluster) for key, cluster in hardware.clusters.items()},
             "limits": [codec.encode(limit) for limit in hardware.limits],
             "policy": self.plan.site.policy,
+            "retry_of": self.plan.order.retry_of,
             "demo": self.plan.order.demo,
         }
 
-    def _task_row(
-        self, task_id: str, position: int, now: float, resumed: Mapping[str, str]
-    ) -> dict[str, Any]:
+    def _task_row(self, task_id: str, position: int, now: float) -> dict[str, Any]:
         planned: PlannedTask = self.tasks[task_id]
         task = planned.task
         return {
@@ -167,7 +157,7 @@ class Batch:
             "dataset": task.dataset_name,
             "program": planned.choice.label,
             "params": dict(planned.choice.program.params),
-            "resumes": resumed.get(task.name),
+            "resumes": self.plan.order.resumes.get(task.name),
             "submitted_at": now,
             "not_before": 0.0,
         }

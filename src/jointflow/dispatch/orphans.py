@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlalchemy as sa
 
-from jointflow.dispatch.ownership import is_owned
+from jointflow.dispatch.ownership import is_in_sight, is_owned
 from jointflow.dispatch.watch import advance, open_attempts
 from jointflow.endings import State
 from jointflow.home import Home
@@ -17,23 +17,27 @@ from jointflow.ledger.schema import batches, tasks
 def adopt_orphans(ledger: Ledger, home: Home) -> None:
     """Any process may call this at any time."""
     for batch in running_batches(ledger):
-        if not is_owned(batch.id, batch.owner, home):
+        if not is_owned(batch, ledger, home):
             rows = open_attempts(ledger, batch.id)
             unstarted = _has_waiting_tasks(ledger, batch.id) or any(row.executor is None for row in rows)
             if unstarted and give_up_unstarted(ledger, batch.id):
                 set_doubt(ledger, batch.prefect_server, True)  # it may have been taking their slots
+            if not is_in_sight(batch, ledger):  # its own machine will record those that run there
+                rows = [row for row in rows if row.executor and row.executor["kind"] != "local"]
             advance(ledger, rows, may_retry=False)
             finish_if_done(ledger, batch.id)
 
 
 def unsettled_batches(ledger: Ledger, home: Home) -> list[sa.Row]:
     """Batches with no process, whose flow runs or slots Prefect may still take for live."""
-    query = sa.select(*batches.c["id", "state", "owner", "flow_run_id", "prefect_server", "ended_at"])
+    columns = batches.c[
+        "id", "state", "owner", "flow_run_id", "prefect_server", "started_at", "seen_at", "ended_at"
+    ]
+    query = sa.select(*columns).filter_by(flow_closed=False).where(batches.c.flow_run_id.is_not(None))
     with ledger.reading() as connection:
-        rows = connection.execute(
-            query.filter_by(flow_closed=False).where(batches.c.flow_run_id.is_not(None))
-        ).all()
-    return [row for row in rows if not is_owned(row.id, row.owner, home)]
+        rows = connection.execute(query).all()
+    ours = (row for row in rows if not ledger.is_shared or row.owner["home"] == str(home.root))
+    return [row for row in ours if is_in_sight(row, ledger) and not is_owned(row, ledger, home)]
 
 
 def _has_waiting_tasks(ledger: Ledger, batch_id: str) -> bool:

@@ -44,10 +44,16 @@ def advance(
     """Record what has changed, and pass on requests to cancel."""
     statuses = poll(rows, leave_out)
     for row in rows:
-        if (status := statuses.get(row.id)) is None:
-            continue
-        if status.ended or (status.started_at, status.released_at) != (row.started_at, row.released_at):
+        status = statuses.get(row.id)
+        if status and (
+            status.ended or (status.started_at, status.released_at) != (row.started_at, row.released_at)
+        ):
             record_status(ledger, row.id, status, may_retry)
-        if row.cancel_requested and not status.ended:
+        if (
+            row.cancel_requested
+            and row.executor
+            and row.id not in leave_out
+            and not (status and status.ended)
+        ):
             open_executor(row.executor).stop(row.id)
     return statuses

@@ -6,6 +6,7 @@ import base64
 import http.client
 import json
 import os
+import re
 import secrets
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from jointflow.detach import module_command
 from jointflow.embedded.ports import free_port, is_free
 from jointflow.embedded.service import PREFECT, Service
 from jointflow.home import Home
+from jointflow.ledger.location import postgres_url
 
 USUAL_PORT = 4200
 
@@ -73,6 +75,7 @@ def server_variables(home: Home) -> dict[str, str]:
     return {
         **inherited,
         **access.variables,
+        **_database_variables(home),
         "PREFECT_HOME": str(folder),
         "PREFECT_SERVER_API_AUTH_STRING": access.auth_string,
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -95,6 +98,14 @@ def is_ready(home: Home) -> bool:
         return False
     finally:
         connection.close()
+
+
+def _database_variables(home: Home) -> dict[str, str]:
+    if (url := postgres_url(home)) is None:
+        return {}
+    # asyncpg has its own name for libpq's sslmode.
+    rest = re.sub(r"(?<=[?&])sslmode=", "ssl=", url.partition("://")[2])
+    return {"PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://{rest}"}
 
 
 def _save(home: Home, access: Access) -> Access:

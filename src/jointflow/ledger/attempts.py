@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from jointflow.ledger.tasks import end_task
 
 FREE_RETRIES = 2  # for endings that are no fault of the task: a lost server, a damaged copy in the store
 _NOT_RETRIED = (Reason.BAD_DATA, Reason.CANCELLED)
+_NEVER_COUNTED = (Reason.PREEMPTED, Reason.CLUSTER_DOWN)
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 3.0, 600.0
 
 
@@ -32,6 +34,7 @@ def mark_submitted(ledger: Ledger, attempt_id: str, **columns: Any) -> bool:
 
 def record_status(ledger: Ledger, attempt_id: str, status: AttemptStatus, may_retry: bool) -> None:
     """Note how far an attempt has got. A result is recorded once, however many processes bring it."""
+    status = replace(status, error=status.error and _storable(status.error))
     with ledger.writing() as connection:
         attempt = connection.execute(attempts.select().filter_by(id=attempt_id, state=State.RUNNING)).first()
         if attempt is None:
@@ -72,11 +75,17 @@ def _result_columns(attempt: sa.Row, status: AttemptStatus) -> dict[str, Any]:
         "staging_s": attempt.staging_s + status.fetch_s,
         "duration_s": duration_s,
         "device_type": status.device_type or ("CPU" if attempt.stand_in else attempt.card_type),
+        "log_tail": status.log_tail and _storable(status.log_tail),
         **{name: getattr(status, name) for name in _COPIED},
     }
 
 
-_COPIED = ("reason", "error", "exit_code", "log_tail", "metrics", "output_uri", "checkpoint_hash")
+_COPIED = ("reason", "error", "exit_code", "metrics", "output_uri", "checkpoint_hash")
+
+
+def _storable(text: str) -> str:
+    """A trainer may print anything. PostgreSQL refuses NUL, and both databases half a surrogate pair."""
+    return text.replace("\0", "").encode(errors="replace").decode()
 
 
 def _state(status: AttemptStatus) -> State:
@@ -87,7 +96,8 @@ def _state(status: AttemptStatus) -> State:
 
 def _move_task_on(connection: sa.Connection, attempt: sa.Row, status: AttemptStatus, may_retry: bool) -> None:
     task = connection.execute(tasks.select().filter_by(id=attempt.task_id)).one()
-    reasons = connection.execute(sa.select(attempts.c.reason).filter_by(task_id=task.id)).scalars().all()
+    endings = connection.execute(sa.select(attempts.c.reason).filter_by(task_id=task.id)).scalars()
+    reasons = [reason for reason in endings if reason not in _NEVER_COUNTED]
     blameless = sum(reason in (Reason.NODE_LOST, Reason.DAMAGED_COPY) for reason in reasons)
     failures = len(reasons) - min(blameless, FREE_RETRIES)
     if status.reason and task.cancel_requested:
@@ -101,7 +111,7 @@ def _move_task_on(connection: sa.Connection, attempt: sa.Row, status: AttemptSta
             .filter_by(id=task.id)
             .values(
                 state=State.STAGING if status.reason == Reason.DAMAGED_COPY else State.WAITING,
-                not_before=time.time() + back_off_s(len(reasons)),
+                not_before=time.time() + back_off_s(max(len(reasons), 1)),
                 avoid=[*task.avoid, *lost_on],
             )
         )

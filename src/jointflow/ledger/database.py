@@ -5,18 +5,22 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from filelock import FileLock
 
-from jointflow.errors import JointflowError
+from jointflow.errors import InputError, JointflowError
 from jointflow.home import Home
 from jointflow.ledger import schema
+from jointflow.ledger.location import postgres_url
 
 SCHEMA_VERSION = "0001"
 _MIGRATIONS = Path(__file__).parent / "migrations"
+VERSION_TABLE = "jointflow_version"  # Prefect's server may share the database, and has Alembic's usual one
+_MIGRATION_LOCK = 0x6A666C6F77
 _LOCK_WAIT_S = 120
 
 
@@ -31,21 +35,51 @@ class Ledger:
     @classmethod
     def open(cls, home: Home | None = None) -> Ledger:
         """Open a home's ledger, making it or bringing it up to date."""
-        folder = (home or Home.current()).folder()
-        url = sa.URL.create("sqlite", database=str(folder / "ledger.db"))
-        engine = sa.create_engine(url, connect_args={"timeout": _LOCK_WAIT_S}, max_overflow=-1)
+        home = home or Home.current()
+        if url := postgres_url(home):
+            return cls.on_postgres(url)
+        file = sa.URL.create("sqlite", database=str(home.folder() / "ledger.db"))
+        engine = sa.create_engine(file, connect_args={"timeout": _LOCK_WAIT_S}, max_overflow=-1)
         sa.event.listen(engine, "connect", _tune_sqlite)
         # The driver would begin no transaction for a read, and a snapshot spans several.
         sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         ledger = cls(engine)
-        with FileLock(folder / "ledger.lock"):
+        with FileLock(home.root / "ledger.lock"):
             ledger._migrate()
         return ledger
+
+    @staticmethod
+    @cache
+    def on_postgres(url: str) -> Ledger:
+        try:
+            address = sa.make_url(url).set(drivername="postgresql+psycopg")
+            engine = sa.create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        except (sa.exc.ArgumentError, ValueError):
+            raise InputError("`database` must look like postgresql://USER:PASSWORD@HOST/NAME.") from None
+        except ImportError as error:
+            raise InputError(
+                "`database` needs the PostgreSQL driver: install jointflow[postgres]."
+            ) from error
+        ledger = Ledger(engine)
+        try:
+            ledger._migrate()
+        except LedgerError as error:
+            raise InputError(str(error)) from None
+        return ledger
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other homes, on other machines too, may be using it."""
+        return self.engine.dialect.name == "postgresql"
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         with self._explained(), self.engine.connect() as connection:
-            yield connection
+            yield (
+                connection.execution_options(isolation_level="REPEATABLE READ")
+                if self.is_shared
+                else connection
+            )
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -62,8 +96,8 @@ class Ledger:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if sa.inspect(connection).has_table("alembic_version"):
-                version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+            if sa.inspect(connection).has_table(VERSION_TABLE):
+                version = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
                 if version == SCHEMA_VERSION:
                     return
                 if version and version > SCHEMA_VERSION:
@@ -73,12 +107,15 @@ class Ledger:
         settings = config.Config()
         settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         with self._explained(), self.engine.begin() as connection:
+            if self.is_shared:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             settings.attributes["connection"] = connection
             command.upgrade(settings, "head")
 
     @property
     def _where(self) -> str:
-        return f"The ledger {self.engine.url.database}"
+        url = self.engine.url
+        return f"The ledger {url.database}" + (f" on {url.host or 'this machine'}" if self.is_shared else "")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -87,7 +124,9 @@ class Ledger:
         except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
             raise
         except sa.exc.DatabaseError as error:
-            raise LedgerError(f"{self._where} can't be used: {error.orig}. Check its disk.") from error
+            cause = str(error.orig).splitlines()[0].rstrip(".")
+            check = "that PostgreSQL runs, and the site's `database`" if self.is_shared else "its disk"
+            raise LedgerError(f"{self._where} can't be used: {cause}. Check {check}.") from error
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _record: Any) -> None:

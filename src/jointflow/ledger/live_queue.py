@@ -86,7 +86,7 @@ class LiveQueue:
                     )
                 )  # fmt: skip
             elif row.id not in unplaceable:
-                placement = Placement(row.cluster_key, row.server, tuple(row.devices))
+                placement = Placement(row.cluster_key, row.booked_server, tuple(row.booked_devices))
                 running.append(
                     Running(row.id, row.name, need, estimate, placement, row.started_at or row.placed_at)
                 )
@@ -95,10 +95,13 @@ class LiveQueue:
 
     def _current_pool(self, connection: sa.Connection) -> Pool:
         hardware = self._live_hardware(connection)
+        unreached = list(filter(None, connection.execute(_OUT_OF_REACH).scalars()))
+        absent = {(server, None) for each in unreached for server in each["servers"]}
         pool = Pool(
             clusters={key: cluster for clusters, _ in hardware for key, cluster in clusters.items()},
             limits=lowered(connection, merge_limits(limit for _, of_batch in hardware for limit in of_batch)),
-            drained=read_drains(connection) | self.busy_elsewhere,
+            drained=read_drains(connection) | self.busy_elsewhere | absent,
+            down=frozenset(key for each in unreached for key in each["clusters"]),
         )
         if pool != self._pool:  # the scheduling function keeps its tables on the object
             self._pool = pool
@@ -160,6 +163,8 @@ def _open_attempt(connection: sa.Connection, task_id: str, placement: Placement,
             state=State.RUNNING,
             cluster_key=placement.cluster,
             cluster=cluster.name,
+            booked_server=placement.server,
+            booked_devices=list(placement.devices),
             server=placement.server,
             devices=list(placement.devices),
             cards=len(placement.devices),
@@ -191,6 +196,7 @@ _LIVE_BATCHES = (
     .filter_by(state=State.RUNNING)
     .order_by(batches.c.demo.desc(), batches.c.started_at)
 )
+_OUT_OF_REACH = sa.select(batches.c.out_of_reach).filter_by(state=State.RUNNING)
 _NEWEST_POLICY = (
     sa.select(batches.c.policy)
     .filter_by(state=State.RUNNING)
@@ -202,7 +208,9 @@ _OPEN_TASKS = (
         *tasks.c["submitted_at", "not_before", "forecast_s", "forecast_low_s", "forecast_high_s"],
         *tasks.c["forecast_basis", "forecast_runs"],
         sa.cast(tasks.c.need, sa.Text).label("need"),
-        *attempts.c["cluster_key", "server", "devices", "placed_at", "started_at", "released_at"],
+        *attempts.c[
+            "cluster_key", "booked_server", "booked_devices", "placed_at", "started_at", "released_at"
+        ],
     )
     .outerjoin(attempts, (attempts.c.task_id == tasks.c.id) & (attempts.c.state == State.RUNNING))
     .where(tasks.c.state.in_(OPEN_STATES))

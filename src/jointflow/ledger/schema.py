@@ -26,12 +26,15 @@ batches = Table(
     Column("prefect_server", Text),  # which server has its flow runs and slots
     Column("flow_closed", Boolean, nullable=False, default=False),  # Prefect has its final state
     Column("owner", JSON, nullable=False),  # the process that runs it
+    Column("seen_at", Double),  # its heartbeat, for heads on other machines
     Column("site_files", JSON, nullable=False),
     Column("clusters", JSON, nullable=False),  # its hardware, by the keys that its tasks' needs use
     Column("limits", JSON, nullable=False),
+    Column("out_of_reach", JSON),  # as last heard: {"clusters": keys, "servers": names}
     Column("policy", Text, nullable=False),
     Column("cancel_requested", Boolean, nullable=False, default=False),
     Column("announced", Boolean, nullable=False, default=False),  # its failure has gone to `notify`
+    Column("retry_of", Text),  # the batch that it completes
     Column("demo", Boolean, nullable=False),
     Column("scheduled", Boolean, nullable=False),
     # The forecast made at its start: the median end and the 80% interval.
@@ -95,6 +98,9 @@ attempts = Table(
     Column("log_tail", Text),
     Column("cluster_key", Text, nullable=False),
     Column("cluster", Text, nullable=False),
+    # What the queue counts. Ray picks the cards and Slurm the server, so `server` and `devices` may differ.
+    Column("booked_server", Text),
+    Column("booked_devices", JSON),
     Column("server", Text, nullable=False),
     Column("devices", JSON, nullable=False),
     Column("cards", Integer, nullable=False),

@@ -30,7 +30,8 @@ class Order:
     skip_unchanged: bool = False
     batch_id: str | None = None
     demo: bool = False
-    retry_of: str | None = None  # the batch whose checkpoints it carries on from
+    retry_of: str | None = None  # the batch that it completes
+    resumes: Mapping[str, str] = field(default_factory=dict)  # by name, the tasks whose checkpoints it takes
     changes: Mapping[str, int | float] = field(default_factory=dict)  # to each Task, by field
     version: int = 1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
@@ -10,27 +10,49 @@ from jointflow.endings import OPEN_STATES, State
 from jointflow.errors import InputError
 from jointflow.ledger.batches import batch_site
 from jointflow.ledger.database import Ledger
-from jointflow.ledger.results import find_task_names, latest_batch_id, read_batch
+from jointflow.ledger.results import find_task_names, latest_batch_id
 from jointflow.ledger.schema import batches, tasks
 from jointflow.planning.order import Order
 
 
 def retry_order(ledger: Ledger, batch_id: str | None, words: Sequence[str]) -> Order:
-    """Its `only` is empty if nothing is left. The site's files are read afresh, so a fix in them counts."""
-    batch = read_batch(ledger, batch_id or latest_batch_id(ledger) or "")
-    if batch is None:
-        raise InputError(f"No batch has the id {batch_id}." if batch_id else "No batch has run yet.")
-    wanted = {name for word in words for name in find_task_names(ledger, word, batch.batch_id)}
-    taken_up = sa.select(tasks.c.name).where(
-        tasks.c.submitted_at > batch.started_at, tasks.c.state.in_([*OPEN_STATES, State.COMPLETED])
-    )
+    """Its `only` is empty if nothing is left. The site's files are read afresh, so a fix in them counts.
+
+    A retry of a retry goes back to the first batch, whose trainers may have outlived it and failed since.
+    """
     with ledger.reading() as connection:
-        done_since = set(connection.execute(taken_up).scalars())
-        demo = connection.execute(sa.select(batches.c.demo).filter_by(id=batch.batch_id)).scalar_one()
-    undone = [
-        task.name for task in batch.tasks if task.state in (State.FAILED, State.CANCELLED, State.SKIPPED)
-    ]
-    names = tuple(name for name in undone if name not in done_since and (not words or name in wanted))
-    files = batch_site(ledger, batch.batch_id)
+        asked = sa.select(sa.func.coalesce(batches.c.retry_of, batches.c.id))
+        first_id = connection.execute(
+            asked.where(batches.c.id == (batch_id or latest_batch_id(ledger)))
+        ).scalar()
+        if first_id is None:
+            raise InputError(f"No batch has the id {batch_id}." if batch_id else "No batch has run yet.")
+        first = connection.execute(
+            sa.select(batches.c.started_at, batches.c.demo).filter_by(id=first_id)
+        ).one()
+        since = sa.select(*tasks.c["id", "batch_id", "name", "state", "after"])
+        rows = connection.execute(
+            since.where(tasks.c.submitted_at >= first.started_at).order_by("submitted_at")
+        ).all()
+    listed = [row for row in rows if row.batch_id == first_id]
+    latest = {row.name: row for row in rows}
+    wanted = {name for word in words for name in find_task_names(ledger, word, first_id)}
+    held_up = _held_up(listed, latest)
+    resumes = {
+        row.name: latest[row.name].id
+        for row in listed
+        if latest[row.name].state != State.COMPLETED
+        and row.id not in held_up
+        and (not words or row.name in wanted)
+    }
+    files = batch_site(ledger, first_id)
     assert files
-    return Order(files, names, demo=demo, retry_of=batch.batch_id)
+    return Order(files, tuple(resumes), demo=first.demo, retry_of=first_id, resumes=resumes)
+
+
+def _held_up(listed: Sequence[sa.Row], latest: Mapping[str, sa.Row]) -> set[str]:
+    """Tasks that are still under way, and those that come after them."""
+    held = {row.id for row in listed if latest[row.name].state in OPEN_STATES}
+    while more := {row.id for row in listed if row.id not in held and held.intersection(row.after)}:
+        held |= more
+    return held

@@ -1,0 +1,54 @@
+"""Move a home's ledger to the PostgreSQL database that its site names."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from jointflow.errors import InputError
+from jointflow.home import Home
+from jointflow.ledger.location import postgres_url, remember_postgres_url
+from jointflow.reading.text import read_text
+from jointflow.site.model import SiteFiles
+
+_CLOCK = "queue_clock"
+
+
+def use_site_database(files: SiteFiles, home: Home) -> None:
+    """Call this before the ledger is opened or the Prefect server started. It is quick if there is none."""
+    if not _may_name_a_database(files):
+        return
+    from jointflow.site.load import read_site
+
+    database = read_site(files, need_tasks=False)[0].database
+    if database and (url := database.reveal()) != postgres_url(home):
+        _move(home, url)
+
+
+def _may_name_a_database(files: SiteFiles) -> bool:
+    with suppress(InputError):  # whoever reads the site next reports it
+        config = files.config or Path("jointflow.yaml")
+        return config.is_file() and "database" in read_text(config).casefold()
+    return False
+
+
+def _move(home: Home, url: str) -> None:
+    from sqlalchemy.dialects.postgresql import insert
+
+    from jointflow.ledger.batches import running_batches
+    from jointflow.ledger.database import Ledger
+    from jointflow.ledger.schema import metadata
+
+    new = Ledger.on_postgres(url)
+    if postgres_url(home) is None:  # otherwise it is a new password or address, and there is nothing to copy
+        old = Ledger.open(home)
+        if running := running_batches(old):
+            raise InputError(
+                f"The ledger can't move to PostgreSQL while batch {running[0].id} runs. "
+                "Wait for it, or `jointflow cancel --batch` it."
+            )
+        with old.reading() as source, new.writing() as target:
+            for table in (table for table in metadata.sorted_tables if table.name != _CLOCK):
+                for rows in source.execute(table.select()).mappings().partitions(1000):
+                    target.execute(insert(table).on_conflict_do_nothing(), [dict(row) for row in rows])
+    remember_postgres_url(home, url)

@@ -1,0 +1,161 @@
+"""The overnight promises, each with its fault injected into real processes."""
+
+import json
+import os
+import pty
+import signal
+
+import psutil
+
+from jointflow.embedded.service import PREFECT, STORE, Service
+from tests.lab import by_prefix, is_alive, task, wait_for
+
+
+def held(lab, name, **keys):
+    """A task that trains until the test lets it go."""
+    return task(name, params={"until": str(lab.folder / "go"), **keys.pop("params", {})}, **keys)
+
+
+def let_go(lab):
+    (lab.folder / "go").touch()
+
+
+def running_batch(lab):
+    (batch,) = (status := lab.json("status"))["batches"]
+    return batch, by_prefix(status)
+
+
+def test_each_ending_has_its_reason_and_retries_resume_from_the_checkpoint(lab):
+    lab.write(
+        [
+            task("flaky", params={"exit": 1, "failures": 1}, retries=2),
+            task("signal", params={"exit": -11}),
+            task("hungry", params={"hoard_mb": 300, "seconds": 20}, resource={"MEMORY": 0.1}),
+            task("slow", params={"seconds": 60, "stubborn": True}, timeout=4),
+            task("silent", params={"seconds": 60}, stall_timeout=4),
+            task("bad", params={"exit": 65}, retries=2),
+            task("absent", command=["no-such-program"]),
+            task("loud", params={"flood_mb": 40}),
+        ],
+        cards=8,
+    )
+    tasks = lab.run(expect=1)
+    assert {name: (each["reason"], each["attempts"]) for name, each in tasks.items()} == {
+        "flaky": (None, 2),
+        "signal": ("signal", 1),
+        "hungry": ("out_of_memory", 1),
+        "slow": ("timeout", 1),
+        "silent": ("stalled", 1),
+        "bad": ("bad_data", 1),
+        "absent": ("setup", 1),
+        "loud": (None, 1),
+    }
+    assert tasks["flaky"]["metrics"]["tries"] == 2
+    assert lab.stamps("start", "flaky")[1]["at"] - lab.stamps("end", "flaky")[0]["at"] >= 3
+    assert not any(map(is_alive, (lab.started("slow")["pid"], lab.started("slow")["child"])))
+    relayed = lab.logs(tasks["loud"]["flow_run_id"])
+    assert len(relayed) < 100_000 and "left out here" in relayed and "goodbye with 0" in relayed
+    assert len(lab.command("logs", "loud").stdout) > 40_000_000
+
+    lab.write(
+        [task("hungry", params={"hoard_mb": 300, "seconds": 20}, resource={"MEMORY": 0.1}), task("flaky")]
+    )
+    retrying = lab.start("retry", "hungry", "flaky", "--memory", 2, "--timeout", 3, "--json")
+    (retried,) = json.loads(lab.finish(retrying, expect=1).stdout)["tasks"]
+    assert (retried["name"], retried["reason"], lab.started("hungry", 2)["tries"]) == ("hungry", "timeout", 2)
+
+
+def test_training_outlives_the_batchs_process_and_the_next_command_reconciles(lab):
+    lab.write([held(lab, "survivor", priority=1), task("unstarted")], cards=1)
+    batch_process = lab.start("run")
+    trainer = lab.started("survivor")
+    batch, _ = running_batch(lab)
+    os.killpg(batch_process.pid, signal.SIGKILL)
+    batch_process.wait()
+
+    _, tasks = running_batch(lab)
+    assert (tasks["survivor"]["phase"], tasks["unstarted"]["reason"]) == ("training", "batch_lost")
+    assert lab.flow_run(batch["flow_run_id"])["state_type"] == "CRASHED"
+    retrying = lab.start("retry", "--json")
+    wait_for(lambda: [each for each in lab.json("status")["tasks"] if each["waiting_for"] == ["survivor"]])
+    assert is_alive(trainer["pid"]) and not lab.stamps("start", "unstarted")
+
+    let_go(lab)
+    assert [each["name"] for each in json.loads(lab.finish(retrying).stdout)["tasks"]] == ["unstarted"]
+    assert lab.json("get", "survivor")["provenance"]["state"] == "completed"
+    assert lab.flow_run(tasks["survivor"]["flow_run_id"])["state_type"] == "COMPLETED"
+    assert (len(lab.stamps("start")), lab.overlaps(), lab.slots_in_use()) == (2, [], 0)
+
+
+def test_a_batch_outlives_its_terminal_the_prefect_server_and_the_store(lab):
+    lab.write([held(lab, "first", priority=1), task("second")], cards=1)
+    ours, theirs = pty.openpty()
+    batch_process = lab.start("run", stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    os.set_blocking(ours, False)
+    lab.started("first")
+    os.close(ours)
+    batch_process.send_signal(signal.SIGHUP)
+    lab.kill_service(PREFECT)
+    keeper = psutil.Process(Service(lab.home, STORE).process().ppid())
+    keeper.suspend()  # so that the store stays away
+    try:
+        lab.kill_service(STORE)
+        let_go(lab)
+        wait_for(lambda: "Trying again" in lab.command("logs", "first").stdout)
+    finally:
+        keeper.resume()
+
+    assert batch_process.wait(timeout=300) == 0
+    batch, tasks = running_batch(lab)
+    assert [(each["state"], each["attempts"]) for each in tasks.values()] == [("completed", 1)] * 2
+    assert {lab.flow_run(each["flow_run_id"])["state_type"] for each in (batch, *tasks.values())} == {
+        "COMPLETED"
+    }
+    assert lab.slots_in_use() == 0
+
+
+def test_a_killed_attempt_leaves_no_process_on_its_card_and_is_tried_again(lab):
+    lab.write([held(lab, "lost", params={"stubborn": True})], cards=1)
+    batch_process = lab.start("run", "--json")
+    first = lab.started("lost")
+    os.kill(first["supervisor"], signal.SIGKILL)
+    second = lab.started("lost", 2)
+    assert not is_alive(first["pid"]) and not is_alive(first["child"])
+    let_go(lab)
+    (result,) = json.loads(lab.finish(batch_process).stdout)["tasks"]
+    assert (result["attempts"], second["tries"], is_alive(second["child"])) == (2, 2, False)
+
+
+def test_cancelling_one_task_spares_its_siblings_and_ctrl_c_cancels_the_rest(lab):
+    stubborn = {"stubborn": True}
+    tasks = [held(lab, name, params=stubborn, priority=1) for name in ("by-command", "by-api", "by-ctrl-c")]
+    lab.write([*tasks, task("waiting", 3)], cards=3)
+    batch_process = lab.start("run", "--json")
+    trainers = {each["prefix"]: lab.started(each["prefix"]) for each in tasks}
+
+    def gone(name):
+        return not is_alive(trainers[name]["pid"]) and not is_alive(trainers[name]["child"])
+
+    assert lab.json("cancel", "by-comm")["tasks"][0]["state"] == "cancelled"
+    assert gone("by-command") and not gone("by-api")
+    lab.set_state(running_batch(lab)[1]["by-api"]["flow_run_id"], "CANCELLING")
+    wait_for(lambda: gone("by-api"))
+    assert not gone("by-ctrl-c")
+    os.killpg(batch_process.pid, signal.SIGINT)
+
+    batch = json.loads(lab.finish(batch_process, expect=1).stdout)
+    assert gone("by-ctrl-c") and len(lab.stamps("sigterm")) == 3
+    assert {each["state"] for each in batch["tasks"]} == {"cancelled"}
+    flow_runs = [each["flow_run_id"] for each in (batch, *batch["tasks"]) if each["flow_run_id"]]
+    assert {lab.flow_run(each)["state_type"] for each in flow_runs} == {"CANCELLED"}
+    assert lab.slots_in_use() == 0
+
+
+def test_cancelling_the_batchs_flow_run_cancels_its_trainers(lab):
+    lab.write([held(lab, "busy")])
+    batch_process = lab.start("run", "--json")
+    trainer = lab.started("busy")
+    lab.set_state(running_batch(lab)[0]["flow_run_id"], "CANCELLING")
+    assert json.loads(lab.finish(batch_process, expect=1).stdout)["state"] == "cancelled"
+    assert not is_alive(trainer["pid"])
