@@ -16,7 +16,8 @@ from jointflow.home import Home
 
 DEVICE_TARGETS = {"GPU": "GPU", "NPU": "Ascend"}
 _INHERITED_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
-_WITHHELD = ("PREFECT_", "JOINTFLOW_UNPACKED")  # the first would let a trainer run flows as the service
+# The first two would let a trainer run flows as the service, and jobs on every server.
+_WITHHELD = ("PREFECT_", "RAY_AUTH_TOKEN", "JOINTFLOW_UNPACKED")
 
 
 def trainer_command(spec: AttemptSpec) -> list[str]:
@@ -61,7 +62,7 @@ def secret_values(spec: AttemptSpec) -> list[str]:
 def _card_variables(spec: AttemptSpec) -> dict[str, str]:
     devices = ",".join(map(str, spec.devices))
     on_cards = bool(spec.devices) and not spec.stand_in
-    visible = "" if spec.hide_cards else devices
+    visible = "" if spec.hide_cards else spec.visible_devices or devices
     return {
         **{name: visible if kind == spec.card_kind else "" for kind, name in VISIBLE_DEVICES.items()},
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # number the cards as nvidia-smi does

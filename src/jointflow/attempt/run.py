@@ -100,7 +100,8 @@ class _Attempt:
             self.checkpoints.start_sending()
             duration_s = trainer.wait(self._interruption, self._follow_progress)
         self._report(duration_s=duration_s, released_at=time.time(), exit_code=trainer.exit_code)
-        if ending := trainer.ending(self.folder.log_tail()):
+        # A cluster signals all of a job's processes, so the trainer may be gone before we could stop it.
+        if ending := self._interruption() if self.terminated else trainer.ending(self.folder.log_tail()):
             raise _Interrupted(ending)
 
     def _fetch_code_and_inputs(self) -> None:

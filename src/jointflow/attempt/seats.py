@@ -20,7 +20,7 @@ def card_locks(spec: AttemptSpec, home: Home) -> list[Path]:
 
 
 def real_card_lock(kind: str, index: int) -> Path:
-    return _machine_locks() / f"{kind}-{index}"
+    return machine_locks() / f"{kind}-{index}"
 
 
 def try_take_all(paths: Iterable[Path]) -> list[int] | None:
@@ -39,7 +39,7 @@ def take_cores(count: int) -> dict[int, int]:
     """Up to `count` cores that no other trainer is pinned to, each with its lock."""
     taken: dict[int, int] = {}
     for core in sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else ():
-        if len(taken) < count and (descriptor := locks.try_take(_machine_locks() / f"core-{core}")):
+        if len(taken) < count and (descriptor := locks.try_take(machine_locks() / f"core-{core}")):
             taken[core] = descriptor
     return taken
 
@@ -49,7 +49,7 @@ def release(descriptors: Iterable[int]) -> None:
         os.close(descriptor)
 
 
-def _machine_locks() -> Path:
+def machine_locks() -> Path:
     # Not TMPDIR, which differs from user to user.
     folder = Path(os.environ.get("JOINTFLOW_LOCKS", "/tmp/jointflow-locks"))
     with suppress(FileExistsError):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+import time
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
+from jointflow.endings import Reason
 from jointflow.errors import JointflowError
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class _Message:
+class Message:
     def to_json(self) -> str:
         return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
 
@@ -23,11 +25,15 @@ class _Message:
             raise JointflowError(
                 "An attempt's file is from a newer jointflow. Install one version everywhere."
             )
+        return cls.of(document)
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> Self:
         return cls(**{item.name: document[item.name] for item in fields(cls) if item.name in document})
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttemptSpec(_Message):
+class AttemptSpec(Message):
     id: str
     task: str
     store: dict[str, Any]  # a StoreAddress
@@ -49,6 +55,9 @@ class AttemptSpec(_Message):
     devices: list[int] = field(default_factory=list)
     card_kind: str = "GPU"
     card_type: str | None = None
+    visible_devices: str | None = None  # the cards as its cluster names them to it, where it has one
+    card_types: dict[str, str] = field(default_factory=dict)  # by server, for a cluster that chooses one
+    barred: list[str] = field(default_factory=list)  # the servers that such a cluster must not choose
     stand_in: bool = False
     hide_cards: bool = False  # it stands in on a machine whose real cards are not its to use
     cores: float | None = None
@@ -61,7 +70,7 @@ class AttemptSpec(_Message):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttemptStatus(_Message):
+class AttemptStatus(Message):
     """Where an attempt has got to. With `phase` at "ended" it is the result."""
 
     phase: str = "pending"  # pending, fetching, locking, training, saving, ended
@@ -91,3 +100,17 @@ class AttemptStatus(_Message):
     @property
     def ended(self) -> bool:
         return self.phase == "ended"
+
+
+def lost(last: AttemptStatus | None, error: str, log_tail: str | None = None) -> AttemptStatus:
+    """The result of an attempt that vanished, with what was last known of it."""
+    last, now = last or AttemptStatus(), time.time()
+    return replace(
+        last,
+        phase="ended",
+        reason=last.reason or Reason.NODE_LOST,
+        error=last.error or error,
+        log_tail=log_tail,
+        released_at=last.released_at or now,
+        ended_at=now,
+    )

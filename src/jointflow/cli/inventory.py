@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
     from jointflow.site.model import SiteFiles
 
 _NAMES_SHOWN = 4
+_USUAL_FILE = Path("gpus.yaml")
+_PATIENCE_S = 20.0
+
+
+class Source(StrEnum):
+    RAY = "ray"
+    SLURM = "slurm"
 
 
 def inventory(
@@ -30,8 +38,19 @@ def inventory(
             "Default: the site's inventory, or this machine."
         ),
     ] = None,
+    source: Annotated[
+        list[Source] | None,
+        typer.Option("--from", case_sensitive=False, help="Ask the live cluster. Give it twice for both."),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Ray's dashboard. Default: the site's, or this machine's."),
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also write it as a gpus.yaml.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Also write it as a gpus.yaml. With --from: gpus.yaml, if there is none."
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Let --output replace a file.")] = False,
     config: options.Config = None,
@@ -46,7 +65,17 @@ def inventory(
 
     if output and output.exists() and not force:
         raise InputError(Problem("Is already there.", output, hint="Pass --force to replace it."))
-    servers, warnings = _read(options.site_files(config, tasks, file or site_inventory, reference, maps))
+    if source and file:
+        raise InputError(f"Give a file or --from, not both. To write the file: --output {file}")
+    if address and Source.RAY not in (source or ()):
+        raise InputError("--address goes with --from ray.")
+    files = options.site_files(config, tasks, file or site_inventory, reference, maps)
+    servers, warnings = _ask(source, address, files) if source else _read(files)
+    if source and not output:
+        if _USUAL_FILE.exists() and not force:
+            notice(f"{_USUAL_FILE} is left as it is. Pass --force to replace it, or --output FILE.")
+        else:
+            output = _USUAL_FILE
     for warning in warnings:
         notice(warning)
     if output:
@@ -86,6 +115,39 @@ def _read(files: SiteFiles) -> tuple[Sequence[Server], Sequence[Problem]]:
     if site.inventory is None:
         notice("The site names no inventory, so this is this machine.", style="")
     return site.inventory or (this_machine(),), site.warnings
+
+
+def _ask(
+    sources: Sequence[Source], address: str | None, files: SiteFiles
+) -> tuple[Sequence[Server], Sequence[Problem]]:
+    """The site's clusters of each kind or, if it has none, the one that this machine would use."""
+    from jointflow.planning.clusters import LiveCluster, some
+    from jointflow.site.executor_section import dashboard_address
+    from jointflow.site.load import read_site
+    from jointflow.site.model import ExecutorSettings
+
+    site, problems = read_site(files, need_tasks=False)
+    # The inventory that it names may be the one that is about to be written.
+    if problems := [each for each in problems if Path(each.file or "").absolute() == site.files.config]:
+        raise InputError(problems)
+    try:
+        address = address and dashboard_address(address)
+    except ValueError as error:
+        raise InputError(f"--address {error}.") from None
+    servers, warnings = {}, []
+    for source in sources:
+        configured = [each.executor for each in site.clusters.values() if each.executor.kind == source]
+        executors = configured or [ExecutorSettings("ray" if source is Source.RAY else "slurm")]
+        for executor in dict.fromkeys(executors):
+            if address:
+                executor = replace(executor, ray=replace(executor.ray, address=address))
+            live = LiveCluster.ask(executor, _PATIENCE_S)
+            if live.trouble or not live.servers:
+                raise InputError(str(live.trouble or f"{live.name} has no node with cores or cards."))
+            servers |= {server.name: server for server in live.servers}
+            if down := [node.server.name for node in live.nodes if not node.up]:
+                warnings.append(Problem(f"{live.name} gives no work to {some(down)} just now."))
+    return list(servers.values()), warnings
 
 
 def _print_servers(servers: Sequence[Server]) -> None:

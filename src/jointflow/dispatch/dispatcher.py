@@ -14,16 +14,18 @@ from jointflow.attempt.seats import real_card_lock
 from jointflow.attempt.spec import AttemptStatus
 from jointflow.dispatch.batch import Batch
 from jointflow.dispatch.orphans import adopt_orphans
-from jointflow.dispatch.specs import attempt_spec
+from jointflow.dispatch.specs import attempt_spec, cluster_address, out_of_reach
 from jointflow.dispatch.watch import advance, open_attempts
 from jointflow.endings import OPEN_STATES, Reason, State
 from jointflow.errors import JointflowError
-from jointflow.executors.opening import executor_address, open_executor
+from jointflow.executors.base import ClusterDown
+from jointflow.executors.opening import open_executor
 from jointflow.ledger.attempts import mark_submitted, record_status
+from jointflow.ledger.batches import update_batch
 from jointflow.ledger.database import LedgerError
 from jointflow.ledger.live_queue import LiveQueue
 from jointflow.ledger.schema import tasks
-from jointflow.ledger.tasks import withdraw_placement
+from jointflow.ledger.tasks import take_back, withdraw_placement
 from jointflow.queue.decide import rank
 from jointflow.queue.model import Snapshot
 from jointflow.secret import BlockReader
@@ -50,6 +52,7 @@ class Dispatcher:
         self._batch, self._ledger, self._read_block = batch, batch.ledger, read_block
         self._card_limits = [limit for limit in batch.plan.hardware.limits if not limit.per_task]
         self._submitting: set[str] = set()
+        self._out_of_reach: dict[str, list[str]] = {"clusters": [], "servers": []}
         self._revision = -1
         self._reconsider_at = self._chores_at = 0.0
 
@@ -62,6 +65,9 @@ class Dispatcher:
             self._chores_at = now + _CHORES_S
             adopt_orphans(self._ledger, self._batch.home)
             self._batch.stores.keep_alive()
+        if (found := out_of_reach(self._batch)) != self._out_of_reach:
+            update_batch(self._ledger, self._batch.id, out_of_reach=found)
+            self._out_of_reach = found
         revision = self._ledger.revision()
         if revision == self._revision and (now < self._reconsider_at or len(rows) == len(self.board.states)):
             return False
@@ -74,7 +80,7 @@ class Dispatcher:
         """Hand a placed attempt to its executor, and return that one's address. None if it was withdrawn."""
         batch = self._batch
         settings = batch.plan.site.clusters[attempt.cluster]
-        address = executor_address(settings.executor, batch.home)
+        address = cluster_address(batch, attempt.cluster)
         columns |= {"executor": address, "store": batch.stores.record(settings.store)}
         self._submitting.add(attempt.id)
         try:
@@ -86,6 +92,10 @@ class Dispatcher:
             open_executor(address).submit(spec)
         except LedgerError:
             raise
+        except ClusterDown:
+            with self._ledger.writing() as connection:
+                take_back(connection, attempt, not_before=time.time() + _PUT_BACK_S)
+            return None
         except (JointflowError, OSError) as error:
             if not mark_submitted(self._ledger, attempt.id, **columns):
                 return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,9 +11,13 @@ import sqlalchemy as sa
 from jointflow.attempt.spec import AttemptSpec
 from jointflow.dispatch.batch import Batch
 from jointflow.errors import JointflowError
+from jointflow.executors.opening import cluster_health, executor_address
+from jointflow.hardware import Cluster
 from jointflow.ledger.attempts import run_prefix
+from jointflow.ledger.drains import read_drains
 from jointflow.ledger.results import latest_result, task_attempts
 from jointflow.ledger.schema import attempts, tasks
+from jointflow.queue.model import Need
 from jointflow.secret import BlockReader
 
 _EARLIER_ATTEMPTS = 10
@@ -28,6 +32,10 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
     with batch.ledger.reading() as connection:
         row = connection.execute(tasks.select().filter_by(id=attempt.task_id)).one()
         earlier = _earlier_attempts(connection, row)
+        drains = read_drains(connection)
+    remote = hardware.is_remote(cluster)
+    stands_in_here = cluster.stand_in and not remote
+    chooses_server = settings.executor.kind == "slurm"
     return AttemptSpec(
         id=attempt.id,
         task=task.name,
@@ -52,14 +60,64 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
         card_kind=next((card.kind for card in server.cards if card.index in attempt.devices), "GPU"),
         card_type=attempt.card_type,
         stand_in=cluster.stand_in,
-        hide_cards=cluster.stand_in and bool(hardware.machine.cards),
-        cores=hardware.stand_in_cores(task) if cluster.stand_in else planned.need.cores or None,
-        memory_gb=task.memory_gb,
+        card_types={
+            each.name: each.cards[0].type for each in cluster.servers if each.cards and chooses_server
+        },
+        barred=_barred(batch, cluster, planned.need, drains) if chooses_server else [],
+        hide_cards=stands_in_here and bool(hardware.machine.cards),
+        cores=hardware.stand_in_cores(task) if stands_in_here else planned.need.cores or None,
+        memory_gb=planned.need.memory_gb or None if remote else task.memory_gb,
         timeout_s=task.timeout_s,
         stall_s=task.stall_s,
         grace_s=settings.executor.grace_s,
         cache_bytes=settings.executor.cache_bytes,
     )
+
+
+def cluster_address(batch: Batch, cluster_name: str) -> dict[str, Any]:
+    """The address of the executor that runs this batch's attempts on a cluster."""
+    settings = batch.plan.site.clusters[cluster_name]
+    if settings.executor.kind == "local":
+        return executor_address(settings.executor, batch.home)
+    prefix = run_prefix(batch.id, "").rstrip("/") + "/"
+    return executor_address(settings.executor, batch.home, batch.stores.record(settings.store), prefix)
+
+
+def out_of_reach(batch: Batch) -> dict[str, list[str]]:
+    """The keys of the batch's clusters that are down, and the names of its servers that are."""
+    hardware, down, absent = batch.plan.hardware, [], set[str]()
+    others = []
+    for key, cluster in hardware.clusters.items():
+        remote, settings = hardware.is_remote(cluster), batch.plan.site.clusters[cluster.name].executor
+        reachable, up = cluster_health(settings) if remote else (True, None)
+        if not reachable:
+            down.append(key)
+        elif up is None:
+            others.append(cluster)
+        else:
+            absent |= {server.name for server in cluster.servers} - up
+    if absent:  # a server that one cluster lacks may still serve another
+        absent -= {server.name for cluster in others for server in cluster.servers}
+    return {"clusters": down, "servers": sorted(absent)}
+
+
+def _barred(
+    batch: Batch, cluster: Cluster, need: Need, drains: Collection[tuple[str, int | None]]
+) -> list[str]:
+    """The inventory's servers that are not this cluster's, are drained, or lack what the task requires."""
+    fit = {
+        server.name.split(".")[0].casefold()
+        for server in cluster.servers
+        if need.requires.takes_server(server)
+        and (server.name, None) not in drains
+        and sum(need.requires.takes(server, card) for card in server.cards) >= need.cards
+    }
+    names = {
+        name
+        for server in (*batch.plan.hardware.inventory, *cluster.servers)
+        for name in (server.name, server.name.split(".")[0])
+    }
+    return sorted(name for name in names if name.split(".")[0].casefold() not in fit)
 
 
 def _input(batch: Batch, name: str) -> sa.Row:

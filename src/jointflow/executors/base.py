@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Protocol
 
 from jointflow.attempt.spec import AttemptSpec, AttemptStatus
-from jointflow.endings import Reason
+from jointflow.errors import JointflowError
+
+
+class ClusterDown(JointflowError):
+    """The cluster can't take work now. That is no fault of a task's."""
+
+
+class ClusterRefuses(ClusterDown):
+    """It can't be used as the site file describes it, and waiting will not mend that."""
 
 
 class Executor(Protocol):
+    def is_reachable(self) -> bool:
+        """Whether it took questions when it was last asked."""
+
     def submit(self, spec: AttemptSpec) -> None:
-        """Start the attempt, unless one with its id was started before."""
+        """Start the attempt, unless one with its id was started before. ClusterDown if it can't now."""
 
     def poll(self, attempt_ids: Collection[str]) -> dict[str, AttemptStatus]:
-        """How each stands. An attempt is called ended only when no process of it can still hold a card."""
+        """How each stands, less any that nothing has been heard of yet.
+
+        An attempt is called ended only when no process of it can still hold a card.
+        """
 
     def read_log(self, attempt_id: str, offset: int, limit: int) -> tuple[bytes, int]:
         """Up to `limit` bytes of the log from `offset`, and the log's size."""
 
     def stop(self, attempt_id: str) -> None:
         """Ask the attempt to stop. It is safe to ask again."""
-
-
-def lost(last: AttemptStatus | None, error: str, log_tail: str | None = None) -> AttemptStatus:
-    """The result of an attempt that vanished, with what was last known of it."""
-    last, now = last or AttemptStatus(), time.time()
-    return replace(
-        last,
-        phase="ended",
-        reason=last.reason or Reason.NODE_LOST,
-        error=last.error or error,
-        log_tail=log_tail,
-        released_at=last.released_at or now,
-        ended_at=now,
-    )

@@ -10,16 +10,18 @@ from contextlib import ExitStack, suppress
 from jointflow import atomic, locks
 from jointflow.attempt import processes
 from jointflow.attempt.folder import AttemptFolder
-from jointflow.attempt.spec import AttemptSpec, AttemptStatus
+from jointflow.attempt.spec import AttemptSpec, AttemptStatus, lost
 from jointflow.detach import module_command, start_detached
 from jointflow.embedded.service import PREFECT, STORE, Service
-from jointflow.executors.base import lost
 from jointflow.home import Home
 
 
 class LocalExecutor:
     def __init__(self, home: Home) -> None:
         self._home = home
+
+    def is_reachable(self) -> bool:
+        return True
 
     def submit(self, spec: AttemptSpec) -> None:
         folder = AttemptFolder.of(self._home, spec.id)

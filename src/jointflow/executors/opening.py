@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
+import getpass
 import json
-from collections.abc import Mapping
-from functools import cache
+import shlex
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from jointflow.attempt.arrival import Ticket
+from jointflow.attempt.spec import AttemptSpec
+from jointflow.embedded.stores import Stores
 from jointflow.executors.base import Executor
 from jointflow.executors.local import LocalExecutor
+from jointflow.executors.lookout import Lookout
+from jointflow.executors.remote import RemoteExecutor
+from jointflow.executors.scheduler import Scheduler
 from jointflow.home import Home
-from jointflow.site.model import ExecutorSettings
+from jointflow.site.model import ExecutorSettings, RaySettings, SlurmSettings
+from jointflow.store.base import Store
+from jointflow.store.opening import open_store
+
+_open_store = cache(open_store)
 
 
-def executor_address(settings: ExecutorSettings, home: Home) -> dict[str, Any]:
-    """All that a later process needs to find the executor again, and no secret."""
-    return {"kind": settings.kind, "home": str(home.root)}
+def executor_address(
+    settings: ExecutorSettings, home: Home, store: Mapping[str, Any] | None = None, prefix: str = "runs/"
+) -> dict[str, Any]:
+    """All that a later process needs to find the executor again, and no secret.
+
+    A remote one is heard through `store`, as `Stores.record` gives it, under `prefix` and the attempt's id.
+    """
+    address: dict[str, Any] = {"kind": settings.kind, "home": str(home.root)}
+    if settings.kind != "local":
+        address |= {"cluster": _cluster(settings), "store": store, "prefix": prefix}
+        address |= {"node_python": settings.node_python, "node_home": settings.node_home}
+    return address
 
 
 def open_executor(address: Mapping[str, Any]) -> Executor:
@@ -24,7 +49,65 @@ def open_executor(address: Mapping[str, Any]) -> Executor:
     return _open(json.dumps(address, sort_keys=True))
 
 
+def open_scheduler(settings: ExecutorSettings) -> Scheduler:
+    return _lookout(json.dumps(_cluster(settings), sort_keys=True)).scheduler
+
+
+def cluster_health(settings: ExecutorSettings) -> tuple[bool, frozenset[str] | None]:
+    """Whether a Ray or Slurm cluster last answered, and its live servers if it is we who choose among them."""
+    sighting = _lookout(json.dumps(_cluster(settings), sort_keys=True)).sighting()
+    return sighting.trouble is None, sighting.servers_up
+
+
+def job_command(address: Mapping[str, Any], spec: AttemptSpec) -> str:
+    """A line of shell. Unless the site names a Python, it is this one where the node has it too."""
+    ticket = Ticket(
+        kind=address["kind"],
+        store=spec.store,
+        prefix=spec.prefix,
+        head=socket.gethostname(),
+        head_home=address["home"],
+        node_home=address["node_home"],
+    )
+    if named := address["node_python"]:
+        python = '"$HOME"/' + shlex.quote(named[2:]) if named.startswith("~/") else shlex.quote(named)
+    else:
+        python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'
+    return f"exec {python} -P -m jointflow.attempt.courier {shlex.quote(ticket.to_json())}"
+
+
+def _cluster(settings: ExecutorSettings) -> dict[str, Any]:
+    own = asdict(settings.ray if settings.kind == "ray" else settings.slurm)
+    return {"kind": settings.kind, "settings": own, "user": getpass.getuser(), "poll_s": settings.poll_s}
+
+
 @cache
 def _open(address_json: str) -> Executor:
     address = json.loads(address_json)
-    return LocalExecutor(Home(Path(address["home"])))
+    home = Home(Path(address["home"]))
+    if address["kind"] == "local":
+        return LocalExecutor(home)
+    lookout = _lookout(json.dumps(address["cluster"], sort_keys=True))
+    store = partial(_using_store, home, address["store"])
+    return RemoteExecutor(lookout, store, address["prefix"], partial(job_command, address))
+
+
+@cache
+def _lookout(cluster_json: str) -> Lookout:
+    """One a cluster, for all of this process's batches."""
+    cluster = json.loads(cluster_json)
+    if cluster["kind"] == "ray":
+        from jointflow.executors.ray import Ray
+
+        return Lookout(Ray(RaySettings(**cluster["settings"])), cluster["poll_s"], counts_servers=True)
+    from jointflow.executors.slurm import Slurm
+
+    slurm = Slurm(SlurmSettings(**cluster["settings"]), cluster["user"])
+    return Lookout(slurm, cluster["poll_s"], counts_servers=False)
+
+
+@contextmanager
+def _using_store(home: Home, record: Mapping[str, Any]) -> Iterator[Store]:
+    """The embedded server is held up only meanwhile, so that it can stop after its last user."""
+    with Stores(home) as stores:
+        yield _open_store(stores.reopen(record).address)

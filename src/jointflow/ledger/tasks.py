@@ -81,6 +81,14 @@ def withdraw_placement(connection: sa.Connection, task_id: str, not_before: floa
     return True
 
 
+def take_back(connection: sa.Connection, attempt: sa.Row, not_before: float) -> None:
+    """Undo an attempt that was marked as submitted and that its cluster did not take."""
+    connection.execute(attempts.update().filter_by(id=attempt.id, state=State.RUNNING).values(executor=None))
+    withdraw_placement(connection, attempt.task_id, not_before)
+    if connection.execute(sa.select(tasks.c.cancel_requested).filter_by(id=attempt.task_id)).scalar():
+        request_cancel(connection, [attempt.task_id])
+
+
 def reuse_result(connection: sa.Connection, task_id: str, attempt_id: str) -> None:
     connection.execute(
         tasks.update().filter_by(id=task_id, state=State.WAITING).values(reused_attempt_id=attempt_id)

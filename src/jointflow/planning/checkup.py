@@ -13,15 +13,17 @@ from jointflow.attempt.environment import DEVICE_TARGETS
 from jointflow.embedded.stores import Stores
 from jointflow.errors import InputError, JointflowError
 from jointflow.home import Home
+from jointflow.planning.clusters import LiveCluster, some
 from jointflow.planning.hardware import Hardware
 from jointflow.planning.order import Order
-from jointflow.planning.plan import Plan, make_plan
+from jointflow.planning.plan import Plan, PlannedTask, make_plan
 from jointflow.planning.probe import forget_probes, try_device
 from jointflow.secret import BlockReader
 from jointflow.site.load import read_site
 from jointflow.site.model import Site, SiteFiles, StoreSettings
 
 _LEAST_FREE_BYTES = 2**30
+_CLUSTER_PATIENCE_S = 15.0
 _DEVICE_FIXES = {
     "CPU": "Install jointflow in that Python, with numpy<2.",
     "GPU": "MindSpore needs CUDA 11 and cuDNN 8. Install them, or name a Python that has them with `python:`.",
@@ -50,10 +52,42 @@ def check_up(files: SiteFiles, home: Home, read_block: BlockReader) -> Iterator[
         for settings in dict.fromkeys([site.store, *(cluster.store for cluster in site.clusters.values())]):
             yield _check_store(stores, settings)
     hardware = plan.hardware if plan else Hardware(site, home)
-    yield from _check_executor(plan)
-    yield _check_cards(hardware)
+    yield from _check_clusters(site)
+    trains_here = len(hardware.remote.names) < len(site.clusters)
+    if trains_here:
+        yield from _check_executor(plan)
+        yield _check_cards(hardware)
     yield _check_disk(plan, home)
-    yield from _check_mindspore(site, plan, hardware)
+    if trains_here:
+        yield from _check_mindspore(site, plan, hardware)
+
+
+def _check_clusters(site: Site) -> Iterator[Finding]:
+    for executor in dict.fromkeys(each.executor for each in site.clusters.values()):
+        if executor.kind == "local":
+            continue
+        live = LiveCluster.ask(executor, _CLUSTER_PATIENCE_S)
+        if live.trouble:
+            fix = None if live.refusal else f"Start {live.name}, or correct the executor's settings."
+            yield Finding("executor", "fault", str(live.trouble), fix)
+            continue
+        cards = wording.counted(sum(len(server.cards) for server in live.servers), "card")
+        yield Finding(
+            "executor", "ok", f"{live.name} has {wording.counted(len(live.servers), 'server')} and {cards}."
+        )
+        if down := [node.server.name for node in live.nodes if not node.up]:
+            yield Finding(
+                "executor",
+                "warning",
+                f"{live.name} gives no work to {some(down)}.",
+                "See whether they are down.",
+            )
+        inventory = site.inventory or ()
+        selectors = [each.select for each in site.clusters.values() if each.executor == executor]
+        listed = [server for server in inventory if any(each.pick([server]) for each in selectors)]
+        fix = f"Mend it or the cluster's `select`, or write it anew: jointflow inventory --from {executor.kind} -o FILE"
+        for difference in live.disagreements(listed, inventory) if inventory else ():
+            yield Finding("inventory", "warning", difference, fix)
 
 
 def _check_store(stores: Stores, settings: StoreSettings | None) -> Finding:
@@ -78,7 +112,7 @@ def _check_store(stores: Stores, settings: StoreSettings | None) -> Finding:
 
 def _check_executor(plan: Plan | None) -> Iterator[Finding]:
     missing = {}
-    for planned in plan.tasks if plan else ():
+    for planned in _trained_here(plan) if plan else ():
         program = planned.choice.program
         name = program.command[0] if program.command else "python"
         name = program.python if name in ("python", "python3") else name
@@ -122,7 +156,7 @@ def _check_disk(plan: Plan | None, home: Home) -> Finding:
 
 
 def _check_mindspore(site: Site, plan: Plan | None, hardware: Hardware) -> Iterator[Finding]:
-    programs = [planned.choice.program for planned in plan.tasks] if plan else [site.program]
+    programs = [planned.choice.program for planned in _trained_here(plan)] if plan else [site.program]
     cards = hardware.machine.cards
     for python in dict.fromkeys(program.python for program in programs if not program.command) or [None]:
         which = f"MindSpore in {python}" if python else "MindSpore"
@@ -134,3 +168,8 @@ def _check_mindspore(site: Site, plan: Plan | None, hardware: Hardware) -> Itera
             yield Finding(
                 "mindspore", verdict, f"{which} can't use the {target}: {failure}", _DEVICE_FIXES[target]
             )
+
+
+def _trained_here(plan: Plan) -> list[PlannedTask]:
+    local = {key for key, cluster in plan.hardware.clusters.items() if not plan.hardware.is_remote(cluster)}
+    return [planned for planned in plan.tasks if local.intersection(planned.need.clusters)]

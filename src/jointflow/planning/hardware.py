@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from jointflow.hardware import Card, Cluster, Limit, Selector, Server
 from jointflow.home import Home
 from jointflow.planning.limits import card_limits
 from jointflow.planning.probe import can_train_on
+from jointflow.planning.remote_hardware import RemoteHardware
 from jointflow.queue.explain import never_fits
 from jointflow.queue.model import Need, Pool
 from jointflow.site.machine import this_machine
@@ -28,13 +30,16 @@ class Hardware:
         self.clusters: dict[str, Cluster] = {}
         self.notices: dict[str, str] = {}  # by topic, so that each is said once
         self._site, self._home = site, home
+        self.remote = RemoteHardware(site, self.notices)
+        self._refused: set[str] = set()
         self._keys: dict[tuple[str, bool], str] = {}
         self._pools: dict[tuple[str, ...], Pool] = {}
 
     def need(self, task: Task, program: Program, cluster_names: Sequence[str]) -> Need:
         """What the task asks of the queue. InputError, with the numbers, if it can never fit."""
-        stand_in = bool(task.cards) and not self._can_use_own_cards(program)
-        keys = tuple(self._key(name, stand_in or not self.machine.cards) for name in cluster_names)
+        if not self._refused.isdisjoint(cluster_names):  # said once, for the first task; no batch will start
+            return Need(task.cards, ())
+        keys = tuple(self._key(name, task, program) for name in cluster_names)
         clusters = [self.clusters[key] for key in keys]
         cores, memory_gb = self._cut_down(task, clusters)
         need = Need(task.cards, keys, self._requires(task, clusters), cores, memory_gb)
@@ -60,8 +65,20 @@ class Hardware:
         entry = next(listed, None)
         return replace(machine, name=entry.name, owner=entry.owner) if entry else machine
 
-    @cached_property
+    @property
     def inventory(self) -> tuple[Server, ...]:
+        if self._site.inventory is not None:
+            return self._site.inventory
+        remote = [cluster for cluster in self.clusters.values() if self.is_remote(cluster)]
+        own = () if remote and len(remote) == len(self.clusters) else self._own_inventory
+        servers = (*own, *(server for cluster in remote for server in cluster.servers))
+        return tuple({server.name: server for server in servers}.values())
+
+    def is_remote(self, cluster: Cluster) -> bool:
+        return cluster.name in self.remote.names
+
+    @cached_property
+    def _own_inventory(self) -> tuple[Server, ...]:
         if self._site.inventory is not None:
             return self._site.inventory
         if self.machine.cards:
@@ -96,17 +113,51 @@ class Hardware:
         self.notices["probe"] = f"MindSpore can't use this machine's {kind}s. `jointflow doctor` says why."
         return False
 
-    def _key(self, name: str, stand_in: bool) -> str:
+    def _key(self, name: str, task: Task, program: Program) -> str:
         """A cluster's key tells it from another batch's cluster of the same name but other hardware."""
-        if (name, stand_in) not in self._keys:
-            servers = self._site.clusters[name].select.pick(self.inventory if stand_in else [self.machine])
-            cluster = Cluster(name, servers, stand_in=stand_in, this_machine=not stand_in)
-            key = self._keys[name, stand_in] = (
-                f"{name}@{hashlib.sha256(repr(cluster).encode()).hexdigest()[:12]}"
+        try:
+            stand_in = self._stands_in(name, task, program)
+            if (name, stand_in) not in self._keys:
+                make = self._remote_cluster if name in self.remote.names else self._local_cluster
+                cluster = make(name, stand_in)
+                digest = hashlib.sha256(repr((cluster, self._site.clusters[name].executor.kind)).encode())
+                key = self._keys[name, stand_in] = f"{name}@{digest.hexdigest()[:12]}"
+                self.clusters[key] = cluster
+        except InputError:
+            self._refused.add(name)
+            raise
+        if (
+            name in self.remote.names
+            and program.command
+            and not program.folder
+            and not self.remote.is_here(name)
+        ):
+            self.notices["folder"] = (
+                "A command with no code_folder takes no code with it: it must be on the cluster's servers already."
             )
-            self.clusters[key] = cluster
-            self._say_what_trains(stand_in)
         return self._keys[name, stand_in]
+
+    def _stands_in(self, name: str, task: Task, program: Program) -> bool:
+        """Another machine's CPU stands in only where the site file says so."""
+        if name in self.remote.names:
+            self.remote.check(name)
+            asked = self._site.clusters[name].executor.stand_in
+            if asked is not None or not self.remote.is_here(name):
+                return bool(asked)
+        return not self.machine.cards or (bool(task.cards) and not self._can_use_own_cards(program))
+
+    def _local_cluster(self, name: str, stand_in: bool) -> Cluster:
+        servers = self._site.clusters[name].select.pick(self._own_inventory if stand_in else [self.machine])
+        self._say_what_trains(stand_in)
+        return Cluster(name, servers, stand_in=stand_in, this_machine=not stand_in)
+
+    def _remote_cluster(self, name: str, stand_in: bool) -> Cluster:
+        if stand_in:
+            kind = self.remote.live(name).name
+            self.notices[f"stand-in {kind}"] = (
+                f"{kind}'s nodes stand in: their cards count as pretend, and tasks train on their CPUs."
+            )
+        return Cluster(name, self.remote.servers(name), stand_in=stand_in)
 
     def _say_what_trains(self, stand_in: bool) -> None:
         if stand_in:
@@ -119,7 +170,7 @@ class Hardware:
             self.notices["own"] = f"Tasks train on this machine's {cards}, within the inventory's limits."
 
     def _requires(self, task: Task, clusters: Sequence[Cluster]) -> Selector:
-        if self._site.inventory is None and not self.machine.cards:
+        if self._site.inventory is None and not self.machine.cards and not any(map(self.is_remote, clusters)):
             if task.requires != Selector():
                 self.notices["requires"] = (
                     "With no inventory and no cards, `requires` has nothing to select from."
@@ -129,7 +180,7 @@ class Hardware:
             return task.requires
         kinds = {card.kind for cluster in clusters for server in cluster.servers for card in server.cards}
         if task.card_kind in kinds or not kinds:
-            return replace(task.requires, kind=task.card_kind)
+            return replace(task.requires, kind=task.card_kind) if len(kinds) > 1 else task.requires
         lack = f"{task.card_kind}s, and there are only {kinds.pop()}s"
         if not self._site.substitute_cards:
             raise InputError(f"asks for {lack}. Change its resource, or set substitute_cards: true.")
@@ -138,18 +189,40 @@ class Hardware:
 
     def _cut_down(self, task: Task, clusters: Sequence[Cluster]) -> tuple[float, float]:
         cores, memory_gb = task.cores or 0.0, task.memory_gb or 0.0
-        most_cores, most_memory_gb = self.machine.cores or cores, self.machine.memory_gb or memory_gb
-        if cores > most_cores or memory_gb > most_memory_gb:
-            self.notices["cut"] = (
-                f"Cores and memory are cut down to this machine's {most_cores:g} cores and {most_memory_gb:.1f} GB."
-            )
-        if all(cluster.this_machine for cluster in clusters):
-            return min(cores, most_cores), min(memory_gb, most_memory_gb)
+        for cluster in clusters:
+            if self.is_remote(cluster) and cluster.stand_in:
+                nodes = [
+                    each for each in self.remote.live(cluster.name).servers if len(each.cards) >= task.cards
+                ]
+                cores, memory_gb = self._cut_to(
+                    nodes or [self.machine], "the stand-in nodes'", cores, memory_gb
+                )
+            elif not self.is_remote(cluster):
+                cut = self._cut_to([self.machine], "this machine's", cores, memory_gb)
+                cores, memory_gb = cut if all(each.this_machine for each in clusters) else (cores, memory_gb)
         return cores, memory_gb
 
+    def _cut_to(
+        self, servers: Sequence[Server], whose: str, cores: float, memory_gb: float
+    ) -> tuple[float, float]:
+        most_cores = min(server.cores or cores for server in servers)
+        most_memory_gb = min(server.memory_gb or memory_gb for server in servers)
+        if cores > most_cores or memory_gb > most_memory_gb:
+            self.notices[f"cut to {whose}"] = (
+                f"Cores and memory are cut down to {whose} {most_cores:g} cores and {most_memory_gb:.1f} GB."
+            )
+        return min(cores, most_cores), min(memory_gb, most_memory_gb)
+
     def _task_limits(self) -> list[Limit]:
-        """`max_parallel` covers all that trains here; without it, only the CPU's tasks need a ceiling."""
-        keys = frozenset(
-            key for key, cluster in self.clusters.items() if cluster.stand_in or self._max_parallel
-        )
-        return [Limit(THIS_MACHINE, self.side_by_side, per_task=True, clusters=keys)] if keys else []
+        """`max_parallel` covers all that one executor runs; without it, only this CPU's tasks need a ceiling."""
+        keys: dict[tuple[str, int], set[str]] = defaultdict(set)
+        for key, cluster in self.clusters.items():
+            executor = self._site.clusters[cluster.name].executor
+            if self.is_remote(cluster) and executor.max_parallel:
+                where = (
+                    executor.ray.address if executor.kind == "ray" else executor.slurm.partition or "Slurm"
+                )
+                keys[f"{THIS_MACHINE} of {where}", executor.max_parallel].add(key)
+            elif not self.is_remote(cluster) and (cluster.stand_in or self._max_parallel):
+                keys[THIS_MACHINE, self.side_by_side].add(key)
+        return [Limit(*limit, per_task=True, clusters=frozenset(each)) for limit, each in keys.items()]

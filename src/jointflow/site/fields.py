@@ -135,7 +135,7 @@ def _flag(node: Any) -> bool:
     return _FLAGS[text(node).lower()]
 
 
-def _time_limit(node: Any) -> float:
+def time_limit(node: Any) -> float:
     if (seconds := parse_duration(text(node))) == 0:
         raise ValueError("must be more than 0; leave it out for no limit")
     return seconds
@@ -174,7 +174,7 @@ CardCount = Annotated[int, whole(0, MAX_CARDS_A_SERVER)]
 Gigabytes = Annotated[float, Parsed(gigabytes, **_AMOUNT)]
 Bytes = Annotated[int, Parsed(lambda node: parse_size(text(node), "GB"), **_AMOUNT)]
 Seconds = Annotated[float, Parsed(lambda node: parse_duration(text(node)), **_AMOUNT)]
-TimeLimit = Annotated[float, Parsed(_time_limit, **_AMOUNT)]
+TimeLimit = Annotated[float, Parsed(time_limit, **_AMOUNT)]
 CodeId = Annotated[int | str, Parsed(_code_id, type=["integer", "string"])]
 FilePath = Annotated[Path, Parsed(file_path, type="string")]
 SecretText = Annotated[Secret, Parsed(lambda node: Secret(verbatim(node)), type=_SCALAR)]

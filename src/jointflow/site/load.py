@@ -79,6 +79,7 @@ def read_site(files: SiteFiles, *, need_tasks: bool = True) -> tuple[Site, list[
         reference=_reference(files, settings, checker),
         notify=tuple(settings.notify),
         warnings=summarised(checker.warnings),
+        database=settings.database,
     )
     return site, list(summarised(checker.problems))
 

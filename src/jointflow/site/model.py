@@ -102,11 +102,35 @@ class StoreSettings:
 
 
 @dataclass(frozen=True)
+class RaySettings:
+    address: str = "http://127.0.0.1:8265"  # of its dashboard
+    token_file: str | None = None
+    token_variable: str = "RAY_AUTH_TOKEN"
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    gres: str | None = None  # such as gpu:a100; the count is the task's
+    time_limit_s: float | None = None
+    setup: tuple[str, ...] = ()  # lines of shell
+    options: tuple[str, ...] = ()  # more of sbatch's
+
+
+@dataclass(frozen=True)
 class ExecutorSettings:
-    kind: Literal["local"] = "local"
+    kind: Literal["local", "ray", "slurm"] = "local"
     max_parallel: int | None = None
     grace_s: float = 20.0  # `grace`: from SIGTERM to SIGKILL
     cache_bytes: int = 100 * 2**30  # `cache_size`
+    node_python: str | None = None  # the one that has jointflow, on the cluster's nodes
+    node_home: str | None = None  # their JOINTFLOW_HOME
+    stand_in: bool | None = None  # train on the nodes' CPUs. None: only where they are this cardless machine
+    poll_s: float = 5.0  # `poll_interval`
+    ray: RaySettings = RaySettings()
+    slurm: SlurmSettings = SlurmSettings()
 
 
 @dataclass(frozen=True)
@@ -149,3 +173,4 @@ class Site:
     reference: Reference
     notify: tuple[Secret, ...]
     warnings: tuple[Problem, ...]
+    database: Secret | None = None  # a PostgreSQL URL; None is SQLite in the home

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import zoneinfo
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -18,8 +17,9 @@ from jointflow.reading.suggest import closest, quoted
 from jointflow.secret import Secret
 from jointflow.site import fields
 from jointflow.site.checking import Section, checker_of
-from jointflow.site.fields import Bytes, CodeId, FilePath, Flag, Parsed, Seconds, SecretText, Text, one_of
-from jointflow.site.model import ExecutorSettings, Reference, Schedule, StoreSettings
+from jointflow.site.executor_section import ExecutorSection
+from jointflow.site.fields import CodeId, FilePath, Flag, Parsed, SecretText, Text, one_of
+from jointflow.site.model import Reference, Schedule, StoreSettings
 from jointflow.site.paths import is_address, place
 from jointflow.site.sections import Environment, ProgramSection, SelectorSection
 
@@ -99,6 +99,13 @@ def _notify_address(node: Any) -> Secret:
     return address
 
 
+def _database_url(node: Any) -> Secret:
+    url = Secret(fields.text(node))
+    if not url.has_references and not re.match(r"postgres(ql)?(\+\w+)?://", url.template):
+        raise ValueError("must be a URL such as postgresql://jointflow:${PASSWORD}@db.example/jointflow")
+    return url
+
+
 def _target(node: Any, info: ValidationInfo) -> str:
     return place(fields.text(node), checker_of(info).folder)
 
@@ -133,22 +140,6 @@ class StoreSection(Section):
 
     def settings(self) -> StoreSettings:
         return StoreSettings(**dict(self))
-
-
-class ExecutorSection(Section):
-    shorthand: ClassVar[str | None] = "kind"
-    _setting_names: ClassVar[Mapping[str, str]] = {"grace": "grace_s", "cache_size": "cache_bytes"}
-
-    kind: Annotated[str, one_of("local")] | None = None
-    max_parallel: Annotated[int, fields.whole(1, 100_000)] | None = Field(
-        None, description="Most tasks at once."
-    )
-    grace: Seconds | None = Field(None, description="From SIGTERM to SIGKILL. Default: 20s.")
-    cache_size: Bytes | None = Field(None, description="Of a server's dataset cache. Default: 100GB.")
-
-    def over(self, base: ExecutorSettings) -> ExecutorSettings:
-        given = {self._setting_names.get(key, key): getattr(self, key) for key in self.model_fields_set}
-        return replace(base, **given)
 
 
 class ClusterSection(Section):
@@ -211,6 +202,10 @@ class SiteFile(Environment):
         {}, description="Where the task file's locations are on this machine. The longest prefix wins."
     )
     store: StoreSection | None = Field(None, description="Default: an embedded S3 server.")
+    database: Annotated[Secret, Parsed(_database_url, type="string")] | None = Field(
+        None,
+        description="A PostgreSQL URL, for the ledger and the Prefect server. Default: SQLite in the home.",
+    )
     executor: ExecutorSection | None = None
     clusters: dict[Text, ClusterSection] = Field({}, description="Settings by the task file's cluster ids.")
     code: dict[CodeId, ProgramSection] = Field({}, description="What to run, by son_code_id.")

@@ -1,0 +1,146 @@
+"""`python -m jointflow.attempt.courier TICKET` is the job that Ray or Slurm runs.
+
+It starts the same attempt process as the local executor, and carries its status, its log and a request to
+stop between the attempt's folder and the store.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from jointflow import atomic
+from jointflow.attempt import processes, seats
+from jointflow.attempt.arrival import Ticket, settled, with_own_files
+from jointflow.attempt.folder import AttemptFolder
+from jointflow.attempt.mailbox import LOG_BLOCK_BYTES, Letter, Mailbox
+from jointflow.attempt.spec import AttemptSpec, AttemptStatus, lost
+from jointflow.detach import module_command
+from jointflow.embedded.service import STORE, Service
+from jointflow.errors import JointflowError, StoreError
+from jointflow.home import Home
+from jointflow.store.address import EMBEDDED_URL, StoreAddress
+from jointflow.store.base import StoreUnreachable
+from jointflow.store.opening import open_store
+
+T = TypeVar("T")
+
+_ROUND_S = 1.0
+_BLOCKS_A_ROUND = 64  # so that a flood holds up neither the status nor a stop
+_FIRST_PATIENCE_S, _LAST_PATIENCE_S = 120, 6 * 3600
+
+
+def run_job(ticket: Ticket) -> None:
+    with ExitStack() as held:
+        if ticket.store["url"] == EMBEDDED_URL and ticket.is_on_head:
+            service = Service(Home(Path(ticket.head_home)), STORE)
+            held.callback(os.close, service.claim())
+            service.start()
+        mailbox = Mailbox(open_store(StoreAddress(**with_own_files(ticket.store))), ticket.prefix)
+        if spec := _patiently(mailbox.spec, _FIRST_PATIENCE_S):  # none: withdrawn, or this job ran before
+            _Courier(settled(spec, ticket.kind), mailbox, ticket.home()).run()
+
+
+class _Courier:
+    def __init__(self, spec: AttemptSpec, mailbox: Mailbox, home: Home) -> None:
+        self._spec, self._mailbox, self._home = spec, mailbox, home
+        self._folder = AttemptFolder.of(home, spec.id)
+        self._first = AttemptStatus(server=spec.server, devices=spec.devices, card_type=spec.card_type)
+        self._sent: Letter | None = None
+        self._log_bytes = 0
+
+    def run(self) -> None:
+        if not _patiently(self._accept, _FIRST_PATIENCE_S):
+            return
+        processes.adopt_orphans()
+        attempt = self._start()
+        signal.signal(signal.SIGTERM, lambda *_: attempt.terminate())
+        while attempt.poll() is None:
+            with suppress(StoreError):
+                self._send(self._folder.read_status() or self._first)
+                if self._mailbox.is_withdrawn():
+                    self._folder.stop.touch()
+            with suppress(subprocess.TimeoutExpired):
+                attempt.wait(_ROUND_S)
+        processes.end(processes.descendants, 0)
+        self._folder.spec.unlink(missing_ok=True)
+        status = self._folder.read_status() or self._first
+        if not status.ended:
+            status = lost(status, "its process was killed", self._folder.log_tail())
+        while self._sent is None or not self._sent.status.ended:
+            _patiently(lambda: self._send(status), _LAST_PATIENCE_S)
+        if not self._folder.work.exists():  # otherwise it holds outputs or a checkpoint that the store lacks
+            shutil.rmtree(self._folder.root, ignore_errors=True)
+
+    def _accept(self) -> bool:
+        """The head withdraws and then looks for a letter; this writes one and then looks for a withdrawal."""
+        if self._sent is None and self._mailbox.letter():
+            return False
+        self._sent = Letter(self._first)
+        self._mailbox.put_letter(self._sent)
+        self._mailbox.remove_spec()
+        return not self._mailbox.is_withdrawn()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        spec, folder = self._spec, self._folder
+        self._home.folder("attempts")
+        folder.root.mkdir(mode=0o700, exist_ok=True)
+        atomic.write_text(folder.spec, spec.to_json(), mode=0o600)
+        variables = os.environ | {"JOINTFLOW_HOME": str(self._home.root)}
+        if not spec.stand_in and spec.server.split(".")[0] != socket.gethostname().split(".")[0]:
+            # Several nodes may share this host, and each numbers its own cards.
+            variables["JOINTFLOW_LOCKS"] = f"{seats.machine_locks()}-{spec.server.replace('/', '_')}"
+        with folder.log.open("ab") as log:
+            return subprocess.Popen(
+                module_command("jointflow.attempt", spec.id),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=folder.root,
+                env=variables,
+                # Should the cluster kill this process's group, the attempt still ends its trainer in order.
+                start_new_session=True,
+                preexec_fn=lambda: processes.die_with_parent(signal.SIGTERM),
+            )
+
+    def _send(self, status: AttemptStatus) -> None:
+        """A result goes only once the whole log has."""
+        for _ in range(_BLOCKS_A_ROUND):
+            number = self._log_bytes // LOG_BLOCK_BYTES
+            block = self._folder.read_log(number * LOG_BLOCK_BYTES, LOG_BLOCK_BYTES)[0]
+            if (end := number * LOG_BLOCK_BYTES + len(block)) <= self._log_bytes:
+                break
+            self._mailbox.put_log_block(number, block)
+            self._log_bytes = end
+        if status.ended and self._log_bytes < self._folder.read_log(0, 0)[1]:
+            return
+        if (letter := Letter(status, self._log_bytes)) != self._sent:
+            self._mailbox.put_letter(letter)
+            self._sent = letter
+
+
+def _patiently(step: Callable[[], T], patience_s: float) -> T:
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            return step()
+        except StoreUnreachable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(2)
+
+
+if __name__ == "__main__":
+    try:
+        run_job(Ticket.from_json(sys.argv[1]))
+    except (JointflowError, OSError) as error:
+        sys.exit(" ".join(str(error).split()))  # the head shows a failed job's last line

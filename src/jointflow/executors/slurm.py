@@ -1,0 +1,173 @@
+"""Slurm, through its commands. Nothing here needs accounting."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from jointflow.attempt.spec import AttemptSpec
+from jointflow.endings import Reason
+from jointflow.errors import JointflowError
+from jointflow.executors.base import ClusterDown, ClusterRefuses
+from jointflow.executors.scheduler import JOB_PREFIX, Job, Node
+from jointflow.site.model import SlurmSettings
+
+_PATIENCE_S = 20.0
+_NO_ANSWER = re.compile(
+    r"Unable to contact|timed out|Zero Bytes|Connection re|temporarily un|standby mode|MaxSubmit",
+    re.IGNORECASE,
+)
+# A job is given sbatch's environment, and Slurm keeps a copy. So no other variable is passed.
+_PASSED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TZ|LD_LIBRARY_PATH|SLURM_CONF(_SERVER)?|SBATCH_(ACCOUNT|QOS)"
+)
+_WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
+_ENDINGS = {
+    "CANCELLED": (Reason.CANCELLED, "cancelled in Slurm"),
+    "PREEMPTED": (Reason.PREEMPTED, "preempted by Slurm"),
+    "TIMEOUT": (Reason.TIMEOUT, "stopped at Slurm's time limit. Raise the executor's time_limit"),
+    "DEADLINE": (Reason.TIMEOUT, "stopped at Slurm's deadline"),
+    "OUT_OF_MEMORY": (Reason.OUT_OF_MEMORY, "killed by Slurm for its memory. Raise its MEMORY"),
+    "NODE_FAIL": (Reason.NODE_LOST, "its node failed"),
+    "BOOT_FAIL": (Reason.NODE_LOST, "its node failed to boot"),
+    "COMPLETED": (Reason.NODE_LOST, "its Slurm job ended without a result"),
+    "FAILED": (Reason.NODE_LOST, "its Slurm job was killed"),
+}
+# With no shared disk a job's output can't be read, so a job that fails leaves its last line as its comment.
+_SCRIPT = """\
+#!/bin/bash -l
+said=$(mktemp)
+exec >"$said" 2>&1
+finish() {{
+  code=$?
+  if [ "$code" -gt 0 ] && [ "$code" -lt 128 ]; then
+    scontrol update JobId="$SLURM_JOB_ID" Comment="failed: $(tail -n 1 "$said" | head -c 500)" || true
+  fi
+  rm -f "$said"
+}}
+trap finish EXIT
+trap : TERM
+set -e
+{setup}
+({command})
+"""
+
+
+class Slurm:
+    name = "Slurm"
+
+    def __init__(self, settings: SlurmSettings, user: str) -> None:
+        self._settings, self._user = settings, user
+
+    def nodes(self, patience_s: float = _PATIENCE_S) -> Sequence[Node]:
+        """Those of the configured partitions, or all."""
+        from jointflow.site.inventory import parse_inventory
+
+        wanted = set((self._settings.partition or "").split(",")) - {""}
+        shown = {}
+        for line in self._run(["scontrol", "--all", "--oneliner", "show", "nodes"], patience_s).splitlines():
+            node = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", line)))
+            if "NodeName" in node and (not wanted or wanted & set(node.get("Partitions", "").split(","))):
+                shown[node["NodeName"]] = node
+        if not shown:
+            where = f" in the partition {self._settings.partition}" if wanted else ""
+            raise ClusterRefuses(f"Slurm has no node{where}. See what `sinfo` lists.")
+        keys = ("NodeName", "Gres", "CPUTot", "RealMemory")
+        lines = (" ".join(f"{key}={node[key]}" for key in keys if key in node) for node in shown.values())
+        return [
+            Node(
+                server, node.get("NodeAddr", ""), not re.search(r"DOWN|DRAIN|FAIL|RESPOND|\*", node["State"])
+            )
+            for server in parse_inventory("\n".join(lines), Path("scontrol show nodes"))[0]
+            for node in [shown[server.name]]
+        ]
+
+    def submit(self, spec: AttemptSpec, command: str) -> None:
+        if not self.jobs([spec.id]):
+            script = _SCRIPT.format(setup="\n".join(self._settings.setup), command=command)
+            options = sbatch_options(spec, self._settings, self.nodes())
+            self._run(["sbatch", *options], script=script)
+
+    def jobs(self, attempt_ids: Collection[str]) -> dict[str, Job]:
+        """One squeue, however many are asked about."""
+        listing = [
+            "squeue",
+            "--all",
+            "--noheader",
+            "--states=all",
+            f"--user={self._user}",
+            "--format=%j|%T|%r|%k",
+        ]
+        found: dict[str, Job] = {}
+        for line in self._run(listing).splitlines():
+            name, *rest = line.split("|", 3)
+            if len(rest) == 3 and (attempt_id := name.removeprefix(JOB_PREFIX)) in attempt_ids:
+                job = _job(*rest)
+                if job.state != "over" or attempt_id not in found:
+                    found[attempt_id] = job
+        return found
+
+    def cancel(self, attempt_id: str) -> None:
+        self._run(["scancel", f"--user={self._user}", f"--name={JOB_PREFIX}{attempt_id}"])
+
+    def _run(self, command: list[str], patience_s: float = _PATIENCE_S, script: str | None = None) -> str:
+        program = command[0]
+        try:
+            done = subprocess.run(
+                command,
+                input=script or "",
+                env={name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)},
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=patience_s,
+                check=False,
+                start_new_session=True,  # Ctrl-C is for the batch, which then cancels in order
+            )
+        except subprocess.TimeoutExpired:
+            raise ClusterDown(f"Slurm does not answer: {program} was silent for {patience_s:g} s.") from None
+        except OSError as error:
+            fix = "Run jointflow on a machine that can submit to Slurm, such as its login node."
+            raise ClusterRefuses(f"Can't run {program}: {error.strerror}. {fix}") from None
+        if done.returncode == 0:
+            return done.stdout
+        said = " ".join(done.stderr.replace(f"{program}: error: ", "").split())[-500:]
+        if script and not _NO_ANSWER.search(said):
+            raise JointflowError(f"Slurm refused the job: {said}")
+        raise ClusterDown(f"Slurm does not answer: {said}")
+
+
+def sbatch_options(spec: AttemptSpec, settings: SlurmSettings, nodes: Sequence[Node]) -> list[str]:
+    gres, minutes = settings.gres or spec.card_kind.lower(), math.ceil((settings.time_limit_s or 0) / 60)
+    counts_memory = any(node.server.memory_gb for node in nodes)
+    given = {
+        "job-name": JOB_PREFIX + spec.id,
+        "nodes": 1,
+        "ntasks": 1,
+        "chdir": "/",
+        "output": "/dev/null",
+        "cpus-per-task": math.ceil(spec.cores or 0),
+        "mem": f"{math.ceil(spec.memory_gb * 1024)}M" if spec.memory_gb and counts_memory else None,
+        "gres": f"{gres}:{len(spec.devices)}" if spec.devices else None,
+        "exclude": ",".join(sorted({node.server.name for node in nodes} & set(spec.barred))),
+        "partition": settings.partition,
+        "account": settings.account,
+        "qos": settings.qos,
+        "time": minutes,
+    }
+    return ["--requeue", *(f"--{name}={value}" for name, value in given.items() if value), *settings.options]
+
+
+def _job(state: str, why: str, comment: str) -> Job:
+    if state in _WAITING:
+        return Job("pending", "pending in Slurm" + ("" if why == "None" else f": {why}"))
+    if state == "FAILED" and comment.startswith("failed: "):
+        return Job("over", f"its Slurm job {comment}", Reason.SETUP)
+    if state in _ENDINGS:
+        reason, error = _ENDINGS[state]
+        return Job("over", error, reason)
+    return Job("running", "starting in Slurm")

@@ -1,0 +1,136 @@
+"""The keys of a site's or a cluster's `executor`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, ValidationInfo, model_validator
+
+from jointflow.site import fields
+from jointflow.site.checking import Section
+from jointflow.site.fields import Bytes, Flag, Parsed, Seconds, Text, TimeLimit, one_of
+from jointflow.site.model import ExecutorSettings, RaySettings, SlurmSettings
+
+_SETTING_NAMES = {
+    "grace": "grace_s",
+    "cache_size": "cache_bytes",
+    "poll_interval": "poll_s",
+    "time_limit": "time_limit_s",
+}
+_OWNERS = dict.fromkeys(asdict(RaySettings()), "ray") | dict.fromkeys(asdict(SlurmSettings()), "slurm")
+_ONE_OR_MORE: dict[str, Any] = {"type": ["string", "array"], "items": {"type": "string"}}
+
+
+def dashboard_address(text: str) -> str:
+    address = text.rstrip("/")
+    address = address if "://" in address else f"http://{address}"
+    if "@" in address:
+        raise ValueError("must hold no password; use token_file or token_variable")
+    found = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::(\d{1,5}))?(?:/[\w./~-]*)?", address)
+    if not found or int(found[1] or 0) > 65535:
+        raise ValueError("must be the address of Ray's dashboard, such as http://ray-head:8265")
+    return address
+
+
+def _dashboard(node: Any) -> str:
+    return dashboard_address(fields.text(node))
+
+
+def _token_file(node: Any, info: ValidationInfo) -> str:
+    return str(fields.file_path(node, info))
+
+
+def _variable_name(node: Any) -> str:
+    if not (found := re.fullmatch(r"\$?\{?([A-Z_][A-Z\d_]*)\}?", fields.text(node))):
+        raise ValueError("must be a variable's name in capitals, such as RAY_AUTH_TOKEN, and not the token")
+    return found[1]
+
+
+def _gres(node: Any) -> str:
+    if not re.fullmatch(r"[A-Za-z]\w*(:(?!\d+$)[\w.-]+)?", gres := fields.text(node)):
+        raise ValueError("must be a name and type such as gpu:a100, with no count: that is each task's")
+    return gres
+
+
+def _slurm_time(node: Any) -> float:
+    if re.fullmatch(r"[\d.]+", fields.text(node)):
+        raise ValueError(
+            "must have a unit, as in 90m or 12h: Slurm would read minutes, and jointflow seconds"
+        )
+    return fields.time_limit(node)
+
+
+def _lines(node: Any) -> tuple[str, ...]:
+    return tuple(map(fields.verbatim, fields.several(node)))
+
+
+def _options(node: Any) -> tuple[str, ...]:
+    options = tuple(map(fields.text, fields.several(node)))
+    if not all(re.fullmatch(r"--[a-z-]+(=.*)?", option) for option in options):
+        raise ValueError("must be a list of long options, such as [--constraint=ib, --nice=10]")
+    if any(option.startswith(("--job-name", "--array", "--wrap", "--wait")) for option in options):
+        raise ValueError("must leave out --job-name, --array, --wrap and --wait: an attempt is one job")
+    return options
+
+
+class ExecutorSection(Section):
+    shorthand: ClassVar[str | None] = "kind"
+    spellings: ClassVar[Mapping[str, str]] = {"url": "address", "time": "time_limit", "python": "node_python"}
+
+    kind: Annotated[str, one_of("local", "ray", "slurm")] | None = None
+    max_parallel: Annotated[int, fields.whole(1, 100_000)] | None = Field(
+        None, description="Most tasks at once."
+    )
+    grace: Seconds | None = Field(None, description="From SIGTERM to SIGKILL. Default: 20s.")
+    cache_size: Bytes | None = Field(None, description="Of a server's dataset cache. Default: 100GB.")
+
+    node_python: Text | None = Field(None, description="Ray, Slurm: the nodes' Python that has jointflow.")
+    node_home: Text | None = Field(None, description="Ray, Slurm: the nodes' folder for cache and scratch.")
+    stand_in: Flag | None = Field(None, description="Ray, Slurm: train on the nodes' CPUs, and record so.")
+    poll_interval: TimeLimit | None = Field(None, description="Ray, Slurm: between questions. Default: 5s.")
+
+    address: Annotated[str, Parsed(_dashboard, type="string")] | None = Field(
+        None, description="Ray: its dashboard. Default: http://127.0.0.1:8265."
+    )
+    token_file: Annotated[str, Parsed(_token_file, type="string")] | None = Field(
+        None, description="Ray: the file that holds its token."
+    )
+    token_variable: Annotated[str, Parsed(_variable_name, type="string")] | None = Field(
+        None, description="Ray: the variable that holds its token. Default: RAY_AUTH_TOKEN."
+    )
+
+    partition: Text | None = Field(None, description="Slurm: sbatch's --partition.")
+    account: Text | None = Field(None, description="Slurm: sbatch's --account.")
+    qos: Text | None = Field(None, description="Slurm: sbatch's --qos.")
+    gres: Annotated[str, Parsed(_gres, type="string")] | None = Field(
+        None, description="Slurm: such as gpu:a100. Default: gpu or npu."
+    )
+    time_limit: Annotated[float, Parsed(_slurm_time, type="string")] | None = Field(
+        None, description="Slurm: of each job, such as 12h. Default: the partition's."
+    )
+    setup: Annotated[tuple[str, ...], Parsed(_lines, **_ONE_OR_MORE)] | None = Field(
+        None, description="Slurm: lines of shell that each job runs first."
+    )
+    options: Annotated[tuple[str, ...], Parsed(_options, **_ONE_OR_MORE)] | None = Field(
+        None, description="Slurm: more options for sbatch."
+    )
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        for key in sorted(self.model_fields_set):
+            owner = _OWNERS.get(_SETTING_NAMES.get(key, key))
+            if self.kind and owner and owner != self.kind:
+                raise ValueError(f"has {key}, which is for kind: {owner} and not for {self.kind}")
+        return self
+
+    def over(self, base: ExecutorSettings) -> ExecutorSettings:
+        given = {_SETTING_NAMES.get(key, key): getattr(self, key) for key in self.model_fields_set}
+
+        def part(owner: str | None) -> dict[str, Any]:
+            return {name: value for name, value in given.items() if _OWNERS.get(name) == owner}
+
+        ray, slurm = replace(base.ray, **part("ray")), replace(base.slurm, **part("slurm"))
+        return replace(base, ray=ray, slurm=slurm, **part(None))
