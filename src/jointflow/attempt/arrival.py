@@ -8,11 +8,11 @@ import socket
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jointflow.attempt.spec import AttemptSpec, Message
 from jointflow.errors import JointflowError
-from jointflow.hardware import VISIBLE_DEVICES
+from jointflow.hardware import VISIBLE_DEVICES, CardKind
 from jointflow.home import Home
 
 
@@ -43,7 +43,7 @@ def settled(spec: AttemptSpec, kind: str) -> AttemptSpec:
         card_type = spec.card_types.get(server, "unknown") if spec.devices else None
         spec = replace(spec, server=server, card_type=card_type)
     if spec.devices:
-        visible = os.environ.get(VISIBLE_DEVICES[spec.card_kind])  # type: ignore[call-overload]
+        visible = os.environ.get(VISIBLE_DEVICES[cast(CardKind, spec.card_kind)])
         devices = _slurm_devices(spec.card_kind) if kind == "slurm" else parse_indexes(visible or "")
         if not devices and not visible:
             raise JointflowError(

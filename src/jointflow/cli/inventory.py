@@ -134,7 +134,7 @@ def _ask(
         address = address and dashboard_address(address)
     except ValueError as error:
         raise InputError(f"--address {error}.") from None
-    servers, warnings = {}, []
+    servers, warnings = dict[str, "Server"](), []
     for source in sources:
         configured = [each.executor for each in site.clusters.values() if each.executor.kind == source]
         executors = configured or [ExecutorSettings("ray" if source is Source.RAY else "slurm")]

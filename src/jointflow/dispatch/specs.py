@@ -33,6 +33,7 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
         row = connection.execute(tasks.select().filter_by(id=attempt.task_id)).one()
         earlier = _earlier_attempts(connection, row)
         drains = read_drains(connection)
+    card_kind = next((card.kind for card in server.cards if card.index in attempt.devices), "GPU")
     remote = hardware.is_remote(cluster)
     stands_in_here = cluster.stand_in and not remote
     chooses_server = settings.executor.kind == "slurm"
@@ -57,12 +58,10 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
         earlier=[_whereabouts(batch, each) for each in earlier],
         server=attempt.server,
         devices=attempt.devices,
-        card_kind=next((card.kind for card in server.cards if card.index in attempt.devices), "GPU"),
+        card_kind=card_kind,
         card_type=attempt.card_type,
         stand_in=cluster.stand_in,
-        card_types={
-            each.name: each.cards[0].type for each in cluster.servers if each.cards and chooses_server
-        },
+        card_types=_card_types(cluster, card_kind) if chooses_server else {},
         barred=_barred(batch, cluster, planned.need, drains) if chooses_server else [],
         hide_cards=stands_in_here and bool(hardware.machine.cards),
         cores=hardware.stand_in_cores(task) if stands_in_here else planned.need.cores or None,
@@ -99,6 +98,11 @@ def out_of_reach(batch: Batch) -> dict[str, list[str]]:
     if absent:  # a server that one cluster lacks may still serve another
         absent -= {server.name for cluster in others for server in cluster.servers}
     return {"clusters": down, "servers": sorted(absent)}
+
+
+def _card_types(cluster: Cluster, kind: str) -> dict[str, str]:
+    types = {each.name: {card.type for card in each.cards if card.kind == kind} for each in cluster.servers}
+    return {name: " + ".join(sorted(found)) for name, found in types.items() if found}
 
 
 def _barred(

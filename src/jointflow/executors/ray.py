@@ -21,7 +21,6 @@ from jointflow.site.model import RaySettings
 _PATIENCE_S = 20.0
 _SAVING_S = 60  # after the grace period, to upload the checkpoint
 _NODE_ID = "ray.io/node-id"
-_KINDS: tuple[CardKind, ...] = ("GPU", "NPU")
 _NOT_STARTED = ("RUNTIME_ENV_SETUP_FAILURE", "JOB_ENTRYPOINT_COMMAND_START_ERROR")
 
 
@@ -55,6 +54,8 @@ class Ray:
             name, up = node["node_name"], node["state"] == "ALIVE"
             if name == node["node_ip"]:
                 name = (self._hosts.get(node["node_id"]) or "").split(".")[0] or name
+                if not up and name == node["node_ip"]:
+                    continue  # it may have come back under its name
             if up:
                 name = f"{name}-{node['node_id'][:6]}" if name in alive else name
                 alive[name] = node["node_id"]
@@ -66,14 +67,14 @@ class Ray:
         self.nodes()
         if spec.server not in self._alive:
             raise ClusterDown(f"{spec.server} is not a live node of Ray at {self._settings.address}.")
-        cards = len(spec.devices)
+        cards, cores = len(spec.devices), spec.cores or 0.001  # a job that asks for nothing runs on the head
         request = {
             "submission_id": JOB_PREFIX + spec.id,
             "entrypoint": command,
             "metadata": {"task": spec.task, "node": self._alive[spec.server]},
             "runtime_env": {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(int(spec.grace_s) + _SAVING_S)}},
             "entrypoint_label_selector": {_NODE_ID: self._alive[spec.server]},
-            "entrypoint_num_cpus": int(spec.cores) if (spec.cores or 0) > 1 else spec.cores or 0.001,
+            "entrypoint_num_cpus": int(cores) if cores > 1 else cores,
             "entrypoint_memory": int(spec.memory_gb * 2**30) if spec.memory_gb else None,
             "entrypoint_num_gpus": cards if spec.card_kind == "GPU" else 0,
             "entrypoint_resources": {"NPU": cards} if cards and spec.card_kind == "NPU" else None,
@@ -153,7 +154,7 @@ def _server(name: str, node: dict[str, Any]) -> Server:
     resources = node["resources_total"]
     types = (key.partition(":")[2] for key in resources if key.startswith("accelerator_type:"))
     card_type = (node.get("labels") or {}).get("ray.io/accelerator-type") or next(types, "unknown")
-    kind = next((kind for kind in _KINDS if resources.get(kind)), "GPU")
+    kind: CardKind = "NPU" if resources.get("NPU") and not resources.get("GPU") else "GPU"
     cards = tuple(Card(index, kind, card_type) for index in range(int(resources.get(kind, 0))))
     memory_gb = int(resources.get("memory", 0) / 2**30 * 10) / 10  # down, so that all of it can be asked for
     return Server(name, cards, cores=float(resources.get("CPU", 0)), memory_gb=memory_gb)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 IDLE_S = 30.0
+_REST = 4  # with hundreds of attempts, the rounds take a fifth of a core at most
 
 
 class Rounds:
@@ -35,13 +36,18 @@ class Rounds:
             self._changed.wait_for(lambda: self._done >= wanted, wait_s)
 
     def _repeat(self) -> None:
+        last_cost_s = 0.0
         try:
             while self._may_begin():
+                began = time.thread_time()
                 self._work()
+                cost_s = time.thread_time() - began
+                # The lesser of two, since the first round pays for imports.
+                pause_s, last_cost_s = max(self._pause_s, _REST * min(cost_s, last_cost_s)), cost_s
                 with self._changed:
                     self._done = self._begun
                     self._changed.notify_all()
-                    self._changed.wait_for(lambda: self._hurried, self._pause_s)
+                    self._changed.wait_for(lambda: self._hurried, pause_s)
         except BaseException:
             self._running = False  # the next caller starts it afresh
             raise

@@ -114,7 +114,7 @@ def _check_executor(plan: Plan | None) -> Iterator[Finding]:
     missing = {}
     for planned in _trained_here(plan) if plan else ():
         program = planned.choice.program
-        name = program.command[0] if program.command else "python"
+        name: str | None = program.command[0] if program.command else "python"
         name = program.python if name in ("python", "python3") else name
         assert plan
         if name and not (

@@ -1,0 +1,150 @@
+"""A real Slurm of two nodes on this machine, with pretend cards and no accounting."""
+
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.clusters.network import assert_cut_off, kill_tree, require
+from tests.lab import wait_for
+
+_CONFIG = """\
+ClusterName=lab
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+MailProg=/bin/true
+ReturnToService=2
+DefMemPerCPU=100
+GresTypes=gpu,npu
+NodeName=slurm1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192 Port=17001 Gres=gpu:a100:2
+NodeName=slurm2 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192 Port=17002 Gres=gpu:l40:2,npu:2
+PartitionName=night Nodes=ALL Default=YES PriorityTier=1
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
+"""
+_GRES = """\
+NodeName=slurm1 Name=gpu Type=a100 File={folder}/a[0-1]
+NodeName=slurm2 Name=gpu Type=l40 File={folder}/l[0-1]
+NodeName=slurm2 Name=npu File={folder}/n[0-1]
+"""
+
+
+class SlurmCluster:
+    def __init__(self, folder):
+        self.folder, self.config = folder, folder / "slurm.conf"
+        self.executor = {"kind": "slurm", "poll_interval": 1, "grace": 2}
+        self._daemons = {}
+
+    def start(self):
+        folder = self.folder
+        self.config.write_text(_CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0]))
+        (folder / "gres.conf").write_text(_GRES.format(folder=folder))
+        (folder / "munge.key").touch(0o600)
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        for card in ("a0", "a1", "l0", "l1", "n0", "n1"):
+            os.mknod(folder / card, stat.S_IFCHR | 0o666, os.makedev(1, 3))
+        files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        options = [f"--{option}={folder}/munge.{ending}" for option, ending in files.items()]
+        self._spawn("munged", ["munged", "-F", "--force", *options])
+        self._wait_for((folder / "munge.socket").exists)
+        for node in ("slurm1", "slurm2"):
+            (folder / f"spool-{node}").mkdir()
+            self._spawn(node, ["slurmd", "-D", "-N", node])
+        self.start_controller()
+        self._wait_for(
+            lambda: self.run("sinfo", "-h", "-N", "-p", "night", "-o", "%t").split() == ["idle"] * 2
+        )
+
+    def start_controller(self):
+        self._spawn("slurmctld", ["slurmctld", "-D"])
+        self._wait_for(lambda: "is UP" in self.run("scontrol", "ping"))
+
+    @contextmanager
+    def controller_down(self):
+        controller = self._daemons.pop("slurmctld")
+        controller.terminate()
+        controller.wait()
+        try:
+            yield
+        finally:
+            self.start_controller()
+
+    def run(self, *command):
+        return subprocess.run(command, env=self._variables, capture_output=True, text=True).stdout
+
+    def job_ids(self, attempt_id):
+        return self.run("squeue", "-h", "-t", "all", "-n", f"jointflow-{attempt_id}", "-o", "%i").split()
+
+    def descriptions(self, attempt_id):
+        """All that Slurm keeps of the attempt's jobs, their scripts and environments included."""
+        return [
+            self.run("scontrol", "show", "job", job)
+            + "".join(file.read_text(errors="replace") for file in self.folder.glob(f"state/*/job.{job}/*"))
+            for job in self.job_ids(attempt_id)
+        ]
+
+    def occupy(self, node):
+        """Take a whole node from whatever runs there, and return the job's id."""
+        options = ["--parsable", "-p", "urgent", "-w", node, "-c", "2", "-o", "/dev/null"]
+        return self.run("sbatch", *options, "--wrap", "sleep 300").strip()
+
+    def clear(self):
+        self.run("scancel", *self.run("squeue", "-h", "-o", "%i").split())
+        wait_for(lambda: not self.run("squeue", "-h"), 60)
+
+    def stop(self):
+        if "slurmctld" in self._daemons:
+            self.clear()
+        for daemon in self._daemons.values():
+            kill_tree(daemon.pid)
+            daemon.wait()
+
+    @property
+    def _variables(self):
+        return {"PATH": os.environ["PATH"], "SLURM_CONF": str(self.config)}
+
+    def _wait_for(self, condition):
+        def is_met():
+            for name, daemon in self._daemons.items():
+                assert daemon.poll() is None, (self.folder / f"{name}.log").read_text()
+            return condition()
+
+        wait_for(is_met, 90)
+
+    def _spawn(self, name, command):
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._daemons[name] = subprocess.Popen(
+                command, env=self._variables, stdout=log, stderr=log, cwd=self.folder
+            )
+
+
+@contextmanager
+def running_slurm():
+    require(
+        all(map(shutil.which, ["munged", "slurmctld", "slurmd", "sbatch"])), "Slurm: .ci/install-clusters"
+    )
+    assert_cut_off()
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, since it holds a socket
+        cluster = SlurmCluster(Path(folder))
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop()

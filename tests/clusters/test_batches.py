@@ -1,0 +1,156 @@
+"""Whole batches that span Ray and Slurm, through the real command."""
+
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.lab import TRAINER, by_prefix, task, wait_for
+
+pytestmark = [pytest.mark.ray, pytest.mark.slurm]
+
+ON_RAY, ON_SLURM = "1790300942428540928", "1790300942428540929"
+INVENTORY = [
+    {"names": "ray1, ray2", "gpus_per_server": 2, "owner": "campus"},
+    {"names": "slurm1", "gpus_per_server": 2, "gpu_type": "A100", "owner": "group"},
+]
+
+
+def clusters(ray, slurm):
+    return {
+        ON_RAY: {"select": {"server": "ray[1-3]"}, "executor": ray},
+        ON_SLURM: {"select": {"server": "slurm[1-2]"}, "executor": slurm},
+    }
+
+
+def write(lab, tasks, ray, slurm):
+    """Each cluster has a dataset of its own, and both have data.txt."""
+    mapping = {}
+    for cluster, name in ((ON_RAY, "ray"), (ON_SLURM, "slurm")):
+        (lab.folder / name).mkdir(exist_ok=True)
+        (lab.folder / name / f"{name}.txt").write_text(name)
+        folders = enumerate([lab.folder / "data", lab.folder / name], 1)
+        mapping[cluster] = [{"son_code_id": number, "file_location": str(each)} for number, each in folders]
+    lab.write(
+        tasks, inventory=INVENTORY, cluster_mapping=mapping, clusters=clusters(ray, slurm), executor=None
+    )
+
+
+def test_one_batch_spans_both_and_its_jobs_outlive_its_process(lab, services, ray, slurm):
+    gate = lab.folder / "go"
+    tasks = [
+        task("R", dataset_name="ray.txt"),
+        task("S", dataset_name="slurm.txt", after=["R"], params={"exit": 1, "failures": 1}, retries=1),
+        task("R2", dataset_name="ray.txt", params={"until": str(gate)}),
+        task("S2", dataset_name="slurm.txt", params={"until": str(gate)}),
+        task("EITHER", params={"seconds": 600}),
+    ]
+    write(lab, tasks, ray.executor, slurm.executor)
+    batch = lab.start("run")
+    for name in ("R2", "S2", "EITHER"):
+        lab.started(name)
+    wait_for(lambda: by_prefix(lab.json("status"))["S"]["state"] == "completed")
+
+    batch.kill()
+    assert "hello from S2" in lab.command("logs", "S2").stdout
+    assert lab.json("cancel", "EITHER")["tasks"][0]["state"] == "cancelled"
+    gate.touch()
+    last = wait_for(lambda: (found := lab.json("status"))["batches"][0]["state"] != "running" and found)
+
+    results = by_prefix(last)
+    assert {name: (each["state"], each["attempts"]) for name, each in results.items()} == {
+        **dict.fromkeys(["R", "R2", "S2"], ("completed", 1)),
+        "S": ("completed", 2),
+        "EITHER": ("cancelled", 1),
+    }
+    assert [results[name]["cluster"] for name in ("R", "S")] == [ON_RAY, ON_SLURM]
+    assert "R/model.bin" in results["S"]["metrics"]["inputs"]
+    for name, each in results.items():
+        assert [f"{each['server']}:{each['devices'][0]}"] == lab.stamps("start", name)[-1]["cards"]
+        assert each["device_type"] == "CPU"
+    assert not lab.stamps("clash")
+    assert lab.slots_in_use() == 0
+
+
+def test_a_cluster_that_is_down_holds_up_only_its_own_tasks(lab, services, ray, slurm):
+    write(lab, [task("S", dataset_name="slurm.txt"), task("EITHER")], ray.executor, slurm.executor)
+
+    def waits_alone():
+        tasks = by_prefix(lab.json("status"))
+        return "can't be reached" in (tasks["S"]["why"] or "") and tasks["EITHER"]["state"] == "completed"
+
+    with slurm.controller_down():
+        batch = lab.start("run", "--json")
+        lab.started("EITHER")
+        wait_for(waits_alone)
+
+    results = by_prefix(json.loads(lab.finish(batch).stdout))
+    assert [(each["cluster"], each["attempts"]) for each in results.values()] == [(ON_SLURM, 1), (ON_RAY, 1)]
+
+
+def test_inventory_is_written_from_the_clusters_and_doctor_finds_where_a_file_differs(
+    lab, services, ray, slurm
+):
+    write(lab, [task("A")], ray.executor, slurm.executor)
+    wrong = [{"names": "ray1, slurm2", "gpus_per_server": 8}, {"names": "ray2", "gpus_per_server": 2}]
+    (lab.folder / "gpus.yaml").write_text(yaml.safe_dump(wrong))
+
+    def differences():
+        return [each["message"] for each in lab.json("doctor")["checks"] if each["check"] == "inventory"]
+
+    assert differences() == [
+        "Ray has ray3, which the inventory lacks.",
+        "ray1 has 8 GPUs in the inventory, and 2 GPUs in Ray.",
+        "Slurm has slurm1, which the inventory lacks.",
+        "slurm2 has 8 GPUs in the inventory, and 4 GPUs in Slurm.",
+    ]
+    (lab.folder / "gpus.yaml").unlink()
+    found = lab.json("inventory", "--from", "ray", "--from", "slurm")
+    assert [(each["name"], each["devices"]) for each in found["servers"]] == [
+        ("ray1", 2), ("ray2", 2), ("ray3", 2), ("slurm1", 2), ("slurm2", 4),
+    ]  # fmt: skip
+    assert differences() == []
+
+
+@pytest.mark.acceptance
+def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, services, ray, slurm, shared):
+    """With REHEARSE set, the tests' trainer runs in place of the recipes."""
+    site = {
+        "tasks": str(shared / "site" / "tasks.yaml"),
+        "inventory": "gpus.yaml",
+        "path_map": {"D:/": str(shared / "data" / "D")},
+        "clusters": clusters(ray.executor | {"grace": 20}, slurm.executor | {"grace": 20}),
+    }
+    if os.environ.get("REHEARSE"):
+        mapping = yaml.safe_load((shared / "site" / "tasks.yaml").read_bytes())["cluster_mapping"]
+        rehearsal = {"command": ["python", "-S", str(TRAINER)], "params": {"seconds": 12}}
+        site["code"] = {each["son_code_id"]: rehearsal for entries in mapping.values() for each in entries}
+        site["env"] = {"STAMPS": str(lab.folder / "stamps.jsonl")}
+    lab.config.write_text(yaml.safe_dump(site, allow_unicode=True), encoding="utf-8")
+    lab.command("inventory", "--from", "ray", "--from", "slurm")
+    planned = {each["name"]: each["clusters"] for each in lab.json("plan")["tasks"]}
+
+    def victim():
+        training = (each for each in lab.json("status")["tasks"] if each["phase"] == "training")
+        return next((each for each in training if each["server"] in ("ray2", "ray3")), None)
+
+    batch = lab.start("run", "--json")
+    lost = wait_for(victim, 900)
+    ray.kill_node(lost["server"])
+    batch.wait(timeout=3000)
+    results = json.loads(lab.finish(batch).stdout)["tasks"]
+
+    for each in results:
+        print(*(each[key] for key in ("prefix", "state", "server", "attempts", "wait_s", "duration_s")))
+        assert each["cluster"] in planned[each["name"]]
+        assert each["server"].startswith("ray" if each["cluster"] == ON_RAY else "slurm")
+        assert each["device_type"] == "CPU" and each["metrics"]
+    assert [each["state"] for each in results] == ["completed"] * 10
+    assert (
+        {each["cluster"] for each in results}
+        == set(planned["AD-jointCloudAi-trainingtask"])
+        == {ON_RAY, ON_SLURM}
+    )
+    retried = by_prefix({"tasks": results})[lost["prefix"]]
+    assert retried["attempts"] == 2 and retried["server"] != lost["server"]

@@ -1,0 +1,126 @@
+"""What every executor must do alike."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from jointflow.attempt.run import log_key, output_prefix
+from jointflow.endings import Reason
+from jointflow.store.folders import download_folder
+from jointflow.store.trees import save_tree
+from tests.lab import is_alive, wait_for
+
+pytestmark = pytest.mark.parametrize(
+    "attempts",
+    ["local", pytest.param("slurm", marks=pytest.mark.slurm), pytest.param("ray", marks=pytest.mark.ray)],
+    indirect=True,
+)
+
+_ANOTHER_PROCESS = """
+import json, sys
+from jointflow.attempt.spec import AttemptSpec
+from jointflow.executors.opening import open_executor
+executor, spec = open_executor(json.loads(sys.argv[1])), AttemptSpec.from_json(sys.argv[2])
+print(executor.poll([spec.id])[spec.id].phase)
+executor.submit(spec)
+executor.stop(spec.id)
+"""
+
+
+def test_data_and_code_go_to_the_server_and_outputs_and_the_whole_log_come_back(attempts, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "note.txt").write_text("from the snapshot")
+    spec = attempts.start(
+        {"flood_mb": 2}, devices=[0, 1], code_hash=save_tree(attempts.store, tmp_path / "code")
+    )
+
+    result = attempts.result(spec)
+
+    assert (result.reason, result.error, result.devices) == (None, None, [0, 1])
+    assert (result.metrics["data"], result.metrics["note"]) == (["data.txt"], "from the snapshot")
+    assert result.metrics["variables"]["JOINTFLOW_SERVER"] == result.server
+    assert result.metrics["variables"]["CUDA_VISIBLE_DEVICES"] == "0,1"
+    download_folder(attempts.store, output_prefix(spec.prefix), tmp_path / "output")
+    assert (tmp_path / "output" / "model.bin").read_text() == "A"
+    log = attempts.store.get(log_key(spec.prefix))
+    assert len(log) > 2_000_000
+    assert attempts.log(spec) == log.decode()
+    assert attempts.executor.read_log(spec.id, 262_000, 1000) == (log[262_000:263_000], len(log))
+
+
+def test_a_failure_has_its_reason_and_the_next_attempt_resumes(attempts):
+    first = attempts.start({"exit": 3})
+    failure = attempts.result(first)
+    resumed = attempts.result(attempts.after(first))
+
+    assert (failure.reason, failure.error) == (Reason.EXIT_CODE, "exit code 3: goodbye with 3")
+    assert (resumed.reason, resumed.resumed, resumed.metrics["tries"]) == (None, True, 2)
+
+
+def test_a_timeout_ends_it(attempts):
+    assert attempts.result(attempts.start({"seconds": 300}, timeout_s=1)).reason == Reason.TIMEOUT
+
+
+def test_log_and_progress_are_live_and_a_cancel_leaves_no_descendant(attempts):
+    spec = attempts.start({"seconds": 300, "stubborn": True, "losses": [2, 1]})
+    stamp = attempts.training(spec)
+    wait_for(lambda: attempts.status(spec).note == "epoch 2/4" and "hello from A" in attempts.log(spec))
+
+    attempts.executor.stop(spec.id)
+
+    assert attempts.result(spec).reason == Reason.CANCELLED
+    assert attempts.lab.stamps("sigterm")
+    assert not is_alive(stamp["pid"]) and not is_alive(stamp["child"])
+
+
+def test_another_process_adopts_it_by_id_and_it_is_never_submitted_twice(attempts):
+    spec = attempts.start({"seconds": 300})
+    attempts.executor.submit(spec)
+    attempts.training(spec)
+
+    arguments = ["-c", _ANOTHER_PROCESS, json.dumps(attempts.address), spec.to_json()]
+    assert attempts.lab.command(*arguments, program=None).stdout == "training\n"
+
+    assert attempts.result(spec).reason == Reason.CANCELLED
+    assert len(attempts.lab.stamps("start")) == 1
+    assert attempts.cluster is None or len(attempts.cluster.descriptions(spec.id)) == 1
+
+
+def test_an_attempt_that_was_never_submitted_is_lost(attempts):
+    assert attempts.result(attempts.spec()).reason == Reason.NODE_LOST
+
+
+def test_a_killed_attempt_is_lost_and_leaves_no_descendant(attempts):
+    spec = attempts.start({"seconds": 300, "stubborn": True})
+    stamp = attempts.training(spec)
+
+    os.kill(stamp["supervisor"], signal.SIGKILL)
+
+    assert attempts.result(spec).reason == Reason.NODE_LOST
+    assert not is_alive(stamp["pid"]) and not is_alive(stamp["child"])
+
+
+def test_secrets_reach_the_trainer_and_are_found_nowhere_else(attempts, monkeypatch):
+    secret = "hunter2-hunter2"
+    monkeypatch.setenv("LAB_TOKEN", secret)
+    spec = attempts.start({"seconds": 300, "echo": ["TOKEN"]}, secret_env={"TOKEN": secret})
+    trainer = psutil.Process(attempts.training(spec)["pid"])
+    wait_for(lambda: attempts.status(spec) and "try 1 ***" in attempts.log(spec))
+
+    keys = json.loads(Path(attempts.store.address.credentials_file).read_text())
+    public = [json.dumps(attempts.address), *(" ".join(each.cmdline()) for each in trainer.parents()[:3])]
+    public += [attempts.store.get(key).decode() for key in attempts.store.list(spec.prefix)]
+    public += attempts.cluster.descriptions(spec.id) if attempts.cluster else []
+    hidden = [
+        secret,
+        keys["secret_access_key"],
+        keys["access_key_id"],
+        getattr(attempts.cluster, "token", secret),
+    ]
+    assert trainer.environ()["TOKEN"] == secret
+    assert "RAY_AUTH_TOKEN" not in trainer.environ()
+    assert [word for word in hidden if any(word in text for text in public)] == []

@@ -1,0 +1,72 @@
+import signal
+import socket
+
+import psutil
+import pytest
+
+from jointflow.attempt.checkpoints import saved_checkpoint
+from jointflow.attempt.run import output_prefix
+from jointflow.endings import Reason
+from jointflow.executors.opening import cluster_health
+from jointflow.planning.clusters import LiveCluster
+from tests.lab import is_alive, wait_for
+
+pytestmark = [pytest.mark.ray, pytest.mark.parametrize("attempts", ["ray"], indirect=True)]
+
+
+def test_it_runs_on_the_chosen_server_and_says_which_cards_ray_gave(attempts):
+    spec = attempts.start(
+        {"echo": ["ASCEND_RT_VISIBLE_DEVICES"]}, server="ray3", card_kind="NPU", devices=[7]
+    )
+
+    result = attempts.result(spec)
+
+    assert (result.reason, result.server, result.devices) == (None, "ray3", [0])
+    assert "try 1 0" in attempts.log(spec)
+
+
+def test_a_job_that_cannot_start_says_why(attempts, ray):
+    attempts.configure(ray.executor | {"node_python": "/no/such/python"})
+    result = attempts.result(attempts.start())
+    assert (result.reason, "/no/such/python" in result.error) == (Reason.SETUP, True)
+
+
+def test_a_wrong_token_is_named_and_not_shown(attempts, ray, tmp_path):
+    (tmp_path / "token").write_text("not-the-token")
+    attempts.configure(ray.executor | {"token_file": str(tmp_path / "token")})
+
+    refusal = LiveCluster.ask(attempts.settings, 60).refusal
+
+    assert "refuses the token" in refusal and "not-the-token" not in refusal
+    assert not attempts.executor.is_reachable()
+
+
+def test_a_node_with_no_name_goes_by_its_hosts(attempts, ray):
+    ray.start_node(None, num_cpus=0)
+    host = socket.gethostname().split(".")[0]
+
+    wait_for(lambda: host in [node.server.name for node in LiveCluster.ask(attempts.settings, 60).nodes], 60)
+
+    ray.kill_node(None)
+
+
+def test_a_lost_nodes_zombie_cannot_overwrite_its_successor(attempts, ray):
+    first = attempts.start({"seconds": 300}, server="ray2")
+    stamp = attempts.training(first)
+    wait_for(lambda: attempts.status(first) and "hello" in attempts.log(first))
+    zombie = psutil.Process(stamp["supervisor"])
+    zombie.suspend()
+    ray.kill_node("ray2", spare=[zombie.pid, stamp["pid"]])
+
+    lost = attempts.result(first)
+    second = attempts.start({"accuracy": 0.9}, server="ray1")
+    assert attempts.result(second).reason is None
+    kept = {key: attempts.store.get(key) for key in attempts.store.list(output_prefix(second.prefix))}
+    zombie.send_signal(signal.SIGCONT)
+    wait_for(lambda: not is_alive(zombie.pid))
+
+    assert (lost.reason, "hello" in lost.log_tail) == (Reason.NODE_LOST, True)
+    assert saved_checkpoint(attempts.store, first.prefix)  # it did write, under its own prefix
+    assert not is_alive(stamp["pid"])
+    assert {key: attempts.store.get(key) for key in kept} == kept != {}
+    wait_for(lambda: cluster_health(attempts.settings) == (True, {"ray1", "ray3"}))

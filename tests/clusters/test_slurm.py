@@ -1,0 +1,96 @@
+import time
+from contextlib import suppress
+
+import pytest
+
+from jointflow.endings import Reason
+from jointflow.errors import JointflowError
+from jointflow.executors.base import ClusterDown
+from tests.lab import wait_for
+
+pytestmark = [pytest.mark.slurm, pytest.mark.parametrize("attempts", ["slurm"], indirect=True)]
+
+
+def test_settings_reach_slurm_and_the_status_says_where_it_really_ran(attempts, slurm):
+    settings = {"partition": "night", "account": "lab", "gres": "gpu:l40", "time_limit": "90m"}
+    attempts.configure(slurm.executor | settings | {"setup": ["export CUDA_SETUP='was run'"]})
+    holder = attempts.start({"seconds": 300})
+    attempts.training(holder)
+    spec = attempts.start(card_type="a100", card_types={"slurm1": "a100", "slurm2": "l40"})
+
+    result = attempts.result(spec)
+
+    assert (result.server, result.devices, result.card_type) == ("slurm2", [1], "l40")
+    assert result.metrics["variables"]["CUDA_SETUP"] == "was run"
+    (job,) = slurm.descriptions(spec.id)
+    assert all(each in job for each in ("Account=lab", "TimeLimit=01:30:00", "gpu:l40:1", "mem=512M"))
+
+
+def test_npus_get_ascends_variable(attempts):
+    both = [
+        attempts.start({"seconds": 300, "echo": ["ASCEND_RT_VISIBLE_DEVICES"]}, card_kind="NPU") for _ in "ab"
+    ]
+
+    wait_for(lambda: all(attempts.status(spec) and "hello" in attempts.log(spec) for spec in both))
+
+    assert sorted(attempts.status(spec).devices for spec in both) == [[0], [1]]
+    assert all(f"try 1 {attempts.status(spec).devices[0]}" in attempts.log(spec) for spec in both)
+
+
+def test_a_preempted_attempt_resumes_on_the_other_node_and_pending_is_not_training(attempts, slurm):
+    first = attempts.start({"seconds": 300}, barred=["slurm2", "not-in-slurm"])
+    attempts.training(first)
+    other = slurm.occupy("slurm2")
+    slurm.occupy("slurm1")
+    assert attempts.result(first).reason == Reason.PREEMPTED
+
+    second = attempts.after(first)
+    wait_for(lambda: (attempts.status(second).note or "").startswith("pending in Slurm"))
+    freed_at = time.time()
+    slurm.run("scancel", other)
+    result = attempts.result(second)
+
+    assert (result.reason, result.server, result.metrics["tries"]) == (None, "slurm2", 2)
+    assert result.started_at > freed_at
+    assert "CANCELLED" in slurm.descriptions(first.id)[0]  # Slurm had requeued it
+
+
+def test_a_job_cancelled_while_pending_or_by_scancel_is_cancelled(attempts, slurm):
+    running = attempts.start({"seconds": 300}, barred=["slurm2"], cores=2)
+    attempts.training(running)
+    pending = attempts.start(barred=["slurm2"])
+
+    attempts.executor.stop(pending.id)
+    assert attempts.result(pending).reason == Reason.CANCELLED
+    slurm.run("scancel", *slurm.job_ids(running.id))
+
+    assert attempts.result(running).error == "cancelled in Slurm"
+    assert len(attempts.lab.stamps("start")) == 1
+
+
+def test_a_job_that_cannot_start_says_why(attempts, slurm):
+    attempts.configure(slurm.executor | {"setup": "module-of-none load cuda"})
+    result = attempts.result(attempts.start())
+    assert result.reason == Reason.SETUP
+    assert "module-of-none: command not found" in result.error
+
+    attempts.configure(slurm.executor | {"gres": "gpu:h100"})
+    spec = attempts.spec()
+    with suppress(JointflowError):  # a quick refusal is raised too
+        attempts.executor.submit(spec)
+    result = attempts.result(spec)
+    assert (result.reason, "Slurm refused the job" in result.error) == (Reason.SETUP, True)
+
+
+def test_training_outlives_the_controller_and_nothing_waits_for_it(attempts, slurm, tmp_path):
+    spec = attempts.start({"until": str(tmp_path / "go")})
+    attempts.training(spec)
+
+    with slurm.controller_down():
+        wait_for(lambda: not attempts.executor.is_reachable())
+        assert attempts.status(spec).phase == "training"
+        with pytest.raises(ClusterDown, match="Slurm does not answer"):
+            attempts.executor.submit(attempts.spec())
+        (tmp_path / "go").touch()
+        assert attempts.result(spec).reason is None
+    wait_for(attempts.executor.is_reachable)

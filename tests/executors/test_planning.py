@@ -1,0 +1,93 @@
+"""What a plan makes of clusters on other machines, whose answers are supplied here."""
+
+import pytest
+
+from jointflow.errors import InputError
+from jointflow.executors.base import ClusterDown
+from jointflow.executors.scheduler import Node
+from jointflow.hardware import Card, Server
+from jointflow.planning.clusters import LiveCluster
+from jointflow.planning.order import Order
+from jointflow.planning.plan import make_plan
+from jointflow.site.model import SiteFiles
+from tests.lab import Lab, task
+
+FAR = [Node(Server("gpu1", (Card(0), Card(1)), cores=32, memory_gb=256), "gpu1.lab.example", up=True)]
+
+
+@pytest.fixture
+def plan(tmp_path, home, monkeypatch):
+    def plan(executor, tasks=None, nodes=FAR, store=str(tmp_path / "shared"), **site):
+        trouble = None if nodes else ClusterDown("It does not answer.")
+        monkeypatch.setattr(LiveCluster, "ask", lambda settings: LiveCluster(settings, nodes, trouble))
+        lab = Lab(tmp_path / "site", home)
+        config = lab.write(tasks or [task("A"), task("B")], executor=executor, store=store, **site)
+        return make_plan(Order(SiteFiles(config)), home, lambda _: None)
+
+    return plan
+
+
+def only_cluster(plan):
+    (cluster,) = plan.hardware.clusters.values()
+    return cluster
+
+
+@pytest.mark.parametrize("store", [None, {"url": "s3://lab", "endpoint_url": "http://localhost:9000"}])
+@pytest.mark.parametrize(
+    ("executor", "nodes"),
+    [("slurm", FAR), ("ray", FAR), ({"kind": "ray", "address": "ray.example:8265"}, [])],
+)
+def test_a_loopback_store_is_refused_once_with_the_fix(plan, executor, nodes, store):
+    with pytest.raises(InputError, match=r"on loopback.*Set `store:`") as refusal:
+        plan(executor, nodes=nodes, store=store)
+    assert len(refusal.value.problems) == 1
+
+
+def test_another_machines_cards_are_real_unless_the_site_says_otherwise(plan):
+    big = [task("A", resource={"CPU": 12, "MEMORY": 200})]
+    real = plan("ray", big)
+    assert not only_cluster(real).stand_in
+    assert (real.tasks[0].need.cores, real.tasks[0].need.memory_gb) == (12, 200)
+
+    pretend = plan({"kind": "ray", "stand_in": True}, [task("A", resource={"CPU": 64})])
+    assert only_cluster(pretend).stand_in and pretend.tasks[0].need.cores == 32
+    assert any("train on their CPUs" in str(each) for each in pretend.warnings)
+
+
+def test_a_task_that_the_live_nodes_could_never_hold_is_refused(plan):
+    with pytest.raises(InputError, match="asks for 3 cards"):
+        plan("slurm", [task("A", cards=3)])
+
+
+def test_ray_needs_the_inventorys_names_and_slurm_does_not(plan):
+    inventory = [{"names": "other1", "gpus_per_server": 4}]
+    assert only_cluster(plan("slurm", inventory=inventory)).servers[0].name == "other1"
+    with pytest.raises(InputError, match="inventory --from ray"):
+        plan("ray", inventory=inventory)
+
+
+def test_a_cluster_that_is_down_is_only_a_warning(plan):
+    assert any("tasks will wait" in str(each) for each in plan("slurm", nodes=[]).warnings)
+
+
+def test_max_parallel_limits_a_cluster(plan):
+    limits = plan({"kind": "slurm", "max_parallel": 3}).hardware.limits
+    assert [(each.name, each.capacity) for each in limits if each.per_task] == [("max_parallel of Slurm", 3)]
+
+
+@pytest.mark.parametrize(
+    ("executor", "message"),
+    [
+        ({"kind": "ray", "partition": "gpu"}, "is for kind: slurm"),
+        ({"kind": "ray", "address": "ray://head:10001"}, "address of Ray's dashboard"),
+        ({"kind": "ray", "address": "http://me:hunter2@head"}, "no password"),
+        ({"kind": "ray", "token_variable": "hunter2"}, "not the token"),
+        ({"kind": "slurm", "gres": "gpu:2"}, "no count"),
+        ({"kind": "slurm", "time_limit": 90}, "must have a unit"),
+        ({"kind": "slurm", "options": ["-C ib"]}, "long options"),
+    ],
+)
+def test_a_bad_setting_is_refused_without_showing_a_secret(plan, executor, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        plan(executor)
+    assert "hunter2" not in str(refusal.value)

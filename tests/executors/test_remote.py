@@ -1,0 +1,92 @@
+"""Faults that a real cluster can't be made to show on cue."""
+
+import threading
+from contextlib import nullcontext
+from dataclasses import asdict
+
+import pytest
+
+from jointflow.attempt.arrival import with_own_files
+from jointflow.attempt.mailbox import Mailbox, Submission
+from jointflow.attempt.spec import AttemptSpec
+from jointflow.endings import Reason
+from jointflow.executors.base import ClusterDown
+from jointflow.executors.lookout import Lookout
+from jointflow.executors.remote import RemoteExecutor
+from jointflow.store.address import StoreAddress
+from jointflow.store.opening import open_store
+from tests.lab import wait_for
+
+SPEC = AttemptSpec(id="a", task="A", store={}, prefix="runs/a/", data_hash="", server="gpu1")
+
+
+class DyingCluster:
+    """It answers questions, knows no job, and fails a submission once it is let go."""
+
+    name = "Slurm"
+
+    def __init__(self):
+        self.let_go = threading.Event()
+
+    def jobs(self, attempt_ids):
+        return {}
+
+    def submit(self, spec, command):
+        self.let_go.wait(60)
+        raise ClusterDown("no answer")
+
+    def cancel(self, attempt_id):
+        raise ClusterDown("no answer")
+
+
+@pytest.fixture
+def parts(tmp_path):
+    cluster, store = DyingCluster(), open_store(StoreAddress(str(tmp_path / "store")))
+    lookout = Lookout(cluster, 0.05, counts_servers=False)
+    yield (
+        cluster,
+        RemoteExecutor(lookout, lambda: nullcontext(store), "runs/", str),
+        Mailbox(store, "runs/a/"),
+    )
+    cluster.let_go.set()
+
+
+def test_a_submission_that_fails_is_withdrawn_in_case_the_cluster_took_it(parts):
+    cluster, executor, mailbox = parts
+    cluster.let_go.set()
+
+    with pytest.raises(ClusterDown):
+        executor.submit(SPEC)
+
+    assert mailbox.is_withdrawn() and mailbox.spec() is None
+
+
+def test_a_hung_submission_blocks_nobody_and_ends_as_the_clusters_fault(parts):
+    cluster, executor, _ = parts
+
+    executor.submit(SPEC)
+    assert executor.poll(["a"])["a"].phase == "pending"
+    cluster.let_go.set()
+
+    assert wait_for(lambda: executor.poll(["a"])["a"].reason) == Reason.CLUSTER_DOWN
+
+
+def test_another_processs_submission_is_given_time_and_then_withdrawn(parts, monkeypatch):
+    _, executor, mailbox = parts
+    mailbox.put_submission(accepted=False)
+    mailbox.put_spec(SPEC)
+    assert executor.poll(["a"])["a"].phase == "pending"
+    assert mailbox.spec() == SPEC
+
+    monkeypatch.setattr(Mailbox, "submission", lambda _: Submission(at=0, accepted=False))
+
+    assert wait_for(lambda: executor.poll(["a"])["a"].reason) == Reason.NODE_LOST
+    assert mailbox.spec() is None
+
+
+def test_a_node_without_the_heads_keys_uses_its_own(tmp_path):
+    (tmp_path / "ca.pem").touch()
+    head = StoreAddress(
+        "s3://lab", ca_bundle=str(tmp_path / "ca.pem"), credentials_file="/elsewhere/keys.json"
+    )
+    assert with_own_files(asdict(head)) == asdict(head) | {"credentials_file": None}
