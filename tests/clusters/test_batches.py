@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import yaml
@@ -124,16 +125,18 @@ def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, ser
     }
     if os.environ.get("REHEARSE"):
         mapping = yaml.safe_load((shared / "site" / "tasks.yaml").read_bytes())["cluster_mapping"]
-        rehearsal = {"command": ["python", "-S", str(TRAINER)], "params": {"seconds": 12}}
+        text = f"JOINTFLOW_DATA={lab.folder / 'data'}"  # that trainer can't read archives
+        rehearsal = {"command": ["env", text, sys.executable, "-S", str(TRAINER)], "params": {"seconds": 10}}
         site["code"] = {each["son_code_id"]: rehearsal for entries in mapping.values() for each in entries}
         site["env"] = {"STAMPS": str(lab.folder / "stamps.jsonl")}
     lab.config.write_text(yaml.safe_dump(site, allow_unicode=True), encoding="utf-8")
-    lab.command("inventory", "--from", "ray", "--from", "slurm")
+    gpus = [*INVENTORY, {"names": "slurm2", "gpus_per_server": 2, "gpu_type": "L40", "owner": "group"}]
+    (lab.folder / "gpus.yaml").write_text(yaml.safe_dump(gpus))
     planned = {each["name"]: each["clusters"] for each in lab.json("plan")["tasks"]}
 
     def victim():
         training = (each for each in lab.json("status")["tasks"] if each["phase"] == "training")
-        return next((each for each in training if each["server"] in ("ray2", "ray3")), None)
+        return next((each for each in training if each["server"] == "ray2"), None)
 
     batch = lab.start("run", "--json")
     lost = wait_for(victim, 900)
