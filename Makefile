@@ -5,13 +5,15 @@ BIN := $(VENV)/bin
 # Without compiled bytecode, each import of MindSpore takes three times as long.
 INSTALL := UV_NATIVE_TLS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint acceptance install install-dev constraints
 
 demo: install
 	$(BIN)/jointflow demo
 
 test: install-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -16,26 +16,23 @@ from jointflow.planning.order import Order, read_order
 Config = Annotated[
     str,
     BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value or ""),
-    Field(title="Site file", description="The path of the site's jointflow.yaml."),
+    Field(description="The path of the site's jointflow.yaml."),
 ]
 Only = Annotated[
     list[str],
     BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value or []),
-    Field(title="Only these tasks", description="Names or prefixes, such as AA. Leave it empty for all."),
+    Field(description="Only these tasks, by name or prefix, such as AA. Leave it empty for all."),
 ]
 SkipUnchanged = Annotated[
     bool,
     Field(
-        title="Skip unchanged tasks",
         description="Reuse a result whose data, code and parameters are the same.",
     ),
 ]
 Since = Annotated[
     str,
     BeforeValidator(lambda value: value or ""),
-    Field(
-        title="Since", description="24h, 7d, a date, or all. Blank: since the last scheduled report, or 24h."
-    ),
+    Field(description="24h, 7d, a date, or all. Blank: since the last scheduled report, or 24h."),
 ]
 
 

@@ -92,7 +92,9 @@ def test_a_batch_outlives_its_terminal_the_prefect_server_and_the_store(lab):
     ours, theirs = pty.openpty()
     batch_process = lab.start("run", stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
-    os.set_blocking(ours, False)
+    screen = b""
+    while b"training" not in screen:  # the live table
+        screen += os.read(ours, 9999)
     lab.started("first")
     os.close(ours)
     batch_process.send_signal(signal.SIGHUP)

@@ -13,6 +13,7 @@ from jointflow.embedded.prefect_server import access_file
 from jointflow.embedded.service import SERVICES, Service
 from jointflow.home import Home
 from tests.browser import chromium, open_tab
+from tests.end_to_end.ui import look_at_run, start_from_form
 from tests.lab import Lab, by_prefix, clear_out, is_alive, processes_of, task, wait_for
 from tests.webhook import webhook
 
@@ -129,8 +130,6 @@ def test_overdue_nights_run_once_and_never_pile_up_and_up_reconciles_a_crash(up)
 
 
 def test_a_batch_is_started_from_the_form_in_the_ui(up, tmp_path):
-    from tests.end_to_end.ui import look_at_run, start_from_form
-
     ui_url = up.variables["PREFECT_API_URL"].removesuffix("/api")
     (up.folder / "go").touch()
     with chromium() as browser:
@@ -143,10 +142,7 @@ def test_a_batch_is_started_from_the_form_in_the_ui(up, tmp_path):
             deployment(up, "train-batch/manual")["id"],
             tmp_path,
         )
-        assert all(
-            text in form
-            for text in ("Site file", "Only these tasks", "Names or prefixes", "Skip unchanged tasks")
-        )
+        assert all(text in form for text in ("The path of the site", "Only these tasks", "Reuse a result"))
         run = wait_for(
             lambda: [
                 each

@@ -50,3 +50,17 @@ def test_a_folder_and_an_oversized_file_are_refused(tmp_path):
         read_text(tmp_path / "big", max_bytes=10)
     with pytest.raises(InputError, match="Is a directory"):
         read_text(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("user\nMüller\nBjörn", "cp1252"), ("user\n朱镕基\n王", "gbk"), ("D:/数据集/", "gbk")],
+)
+def test_bytes_that_fit_both_legacy_encodings_are_read_as_the_likelier(text, encoding):
+    assert decode(text.encode(encoding), "names.csv") == text
+
+
+def test_utf8_with_a_damaged_byte_is_refused_by_line():
+    data = "名字\n数据集的位置在这里\n".encode() + "训练".encode()[:-1] + b"\n"
+    with pytest.raises(InputError, match=r"names\.csv:3  Is UTF-8, but with damaged bytes"):
+        decode(data, "names.csv")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc as gc_module
 import sys
 from typing import Annotated
 
@@ -56,6 +57,9 @@ app.add_typer(history.app, name="history")
 
 
 def main() -> None:
+    gc_module.set_threshold(
+        50_000
+    )  # the default has the collector scan Prefect's models over and over as they load
     try:
         app(prog_name="jointflow")
     except JointflowError as error:

@@ -64,6 +64,7 @@ def train(order: Order) -> BatchResult:
     assert order.batch_id
     home, ledger = Home.current(), Ledger.open()
     signal.signal(signal.SIGHUP, _carry_on_without_a_terminal)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
     failure: BaseException | None = None
     with showing_progress(order.batch_id):
         try:

@@ -63,10 +63,8 @@ def access_file(home: Home) -> Path:
 def command(home: Home) -> list[str]:
     access = saved_access(home) or choose_access(home)
     if not is_free(access.port):  # taken since it was chosen
-        access = _save(home, replace(access, port=free_port()))
-    # Idle connections must outlast the client's 25 s, or each reuse of a closed one costs a 2 s retry.
-    options = ["--host", "127.0.0.1", "--port", access.port, "--keep-alive-timeout", 60]
-    return module_command("prefect", "server", "start", *options)
+        _save(home, replace(access, port=free_port()))
+    return module_command("jointflow.deployments.server")
 
 
 def server_variables(home: Home) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from pathlib import Path
 
 from jointflow import wording
@@ -11,10 +12,13 @@ from jointflow.reading.suggest import closest
 
 MAX_BYTES = 256_000_000
 
-# What Notepad and Excel write on Chinese and Western Windows. The first that fits is taken: statistical
-# detectors misjudge a file that is all ASCII but for a name or two.
+# What Notepad and Excel write on Chinese and Western Windows. Statistical detectors misjudge a file that is
+# all ASCII but for a name or two.
 _ENCODINGS = ("utf-8", "gb18030", "windows-1252")
 _MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")  # known by their byte order mark
+_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_COMMON_LETTERS = re.compile("[\u00c0-\u00ff\u2010-\u2026\u3000-\u9fff\ufeff-\uff5e]")
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
@@ -38,13 +42,29 @@ def decode(data: bytes, file: Path | str) -> str:
 
     if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):
         return ""
-    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    decoded = UnicodeDammit(data, user_encodings=_likely_encodings(data, file))
     text = decoded.unicode_markup or ""
     known = decoded.original_encoding in (*_ENCODINGS, *_MARKED_ENCODINGS)
     if not known or decoded.contains_replacement_characters or "\0" in text:
         hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
         raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _likely_encodings(data: bytes, file: Path | str) -> tuple[str, ...]:
+    """Nearly any bytes fit both GBK and Windows-1252, so fitting is not enough."""
+    text = "" if data.isascii() or data.startswith(_MARKS) else data.decode(errors="surrogateescape")
+    if not (damage := _NOT_UTF8.search(text)):
+        return _ENCODINGS
+    line, sample = text.count("\n", 0, damage.start()) + 1, text[max(0, damage.start() - 9999) :][:99_999]
+    # GBK passes for UTF-8 by chance in about a character of six, and seldom as a letter that people use.
+    if len(_COMMON_LETTERS.findall(sample)) > 2 * len(_NOT_UTF8.findall(sample)):
+        raise InputError(
+            Problem("Is UTF-8, but with damaged bytes.", file, line, "Mend that line and save it again.")
+        )
+    # A Chinese character is two high bytes together; an accent stands alone between plain letters.
+    runs = re.findall(rb"[\x80-\xff]+", sample.encode(errors="surrogateescape"))
+    return _ENCODINGS if 2 * sum(len(run) == 1 for run in runs) < len(runs) else ("windows-1252",)
 
 
 def missing_file(path: Path) -> Problem:
