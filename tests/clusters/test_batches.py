@@ -7,6 +7,9 @@ import sys
 import pytest
 import yaml
 
+from jointflow.dispatch.watch import open_attempts
+from jointflow.ledger.batches import running_batches
+from jointflow.ledger.database import Ledger
 from tests.lab import TRAINER, by_prefix, task, wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.slurm]
@@ -135,12 +138,14 @@ def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, ser
     planned = {each["name"]: each["clusters"] for each in lab.json("plan")["tasks"]}
 
     def victim():
-        training = (each for each in lab.json("status")["tasks"] if each["phase"] == "training")
-        return next((each for each in training if each["server"] == "ray2"), None)
+        """From the ledger, since a short task could end while `status` starts."""
+        rows = [row for each in running_batches(ledger) for row in open_attempts(ledger, each.id)]
+        return next((row for row in rows if row.server == "ray2" and row.started_at), None)
 
+    ledger = Ledger.open(lab.home)
     batch = lab.start("run", "--json")
     lost = wait_for(victim, 900)
-    ray.kill_node(lost["server"])
+    ray.kill_node("ray2")
     batch.wait(timeout=3000)
     results = json.loads(lab.finish(batch).stdout)["tasks"]
 
@@ -155,5 +160,5 @@ def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, ser
         == set(planned["AD-jointCloudAi-trainingtask"])
         == {ON_RAY, ON_SLURM}
     )
-    retried = by_prefix({"tasks": results})[lost["prefix"]]
-    assert retried["attempts"] == 2 and retried["server"] != lost["server"]
+    retried = next(each for each in results if each["task_id"] == lost.task_id)
+    assert retried["attempts"] == 2 and retried["server"] != "ray2"
