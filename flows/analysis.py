@@ -3,6 +3,7 @@
 from prefect import flow
 
 from jointflow.flows.parameters import Config, Since, order_from
+from jointflow.tasks.notices import announcing_failure
 from jointflow.tasks.reports import PublishedReport, analyse_period, open_period, publish_report
 from jointflow.tasks.states import plain_failures
 
@@ -12,6 +13,7 @@ from jointflow.tasks.states import plain_failures
 def nightly_analysis(config: Config = "", since: Since = "") -> PublishedReport:
     """Report on the period's runs, against their forecasts, their own history and the reference trace."""
     order = order_from(config)
-    site, period = open_period(order, since)
-    report = analyse_period(site, period, order.demo)
-    return publish_report(report, site, period)
+    with announcing_failure(order.files, "jointflow: the report could not be made"):
+        site, period = open_period(order, since)
+        report = analyse_period(site, period, order.demo)
+        return publish_report(report, site, period)

@@ -6,6 +6,7 @@ import base64
 from collections.abc import Sequence
 
 from jointflow import wording
+from jointflow.endings import State
 from jointflow.ledger.results import BatchResult, TaskResult
 from jointflow.markdown import escaped, table
 from jointflow.scores import ranked, score_text
@@ -21,9 +22,9 @@ def batch_summary(batch: BatchResult) -> str:
     if any(task.stand_in for task in batch.tasks):
         parts.append("This machine stood in for the cards: training was on its CPU.")
     for sweep in dict.fromkeys(task.sweep for task in batch.tasks if task.sweep):
-        points = ranked([task for task in batch.tasks if task.sweep == sweep], lambda task: task.metrics)
+        points = ranked([task for task in batch.tasks if task.sweep == sweep], _final_metrics)
         ranks = [
-            (place, task.prefix, score_text(task.metrics) or task.state)
+            (place, task.prefix, score_text(_final_metrics(task)) or task.state)
             for place, task in enumerate(points, 1)
         ]
         parts += [
@@ -63,6 +64,11 @@ def loss_curve(losses: Sequence[Sequence[float]]) -> str:
     )
     image = base64.b64encode(svg.encode()).decode()
     return f"Loss went from {values[0]:.4g} to {values[-1]:.4g}.\n\n![Loss by step](data:image/svg+xml;base64,{image})"
+
+
+def _final_metrics(task: TaskResult) -> object:
+    """What a task wrote before it failed is no result."""
+    return task.metrics if task.state == State.COMPLETED else None
 
 
 def _row(task: TaskResult) -> list[str]:

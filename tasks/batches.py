@@ -13,7 +13,6 @@ from prefect.runtime import flow_run
 from jointflow.dispatch.batch import Batch
 from jointflow.embedded.stores import Stores
 from jointflow.endings import State
-from jointflow.errors import JointflowError
 from jointflow.home import Home
 from jointflow.ledger.database import Ledger
 from jointflow.ledger.results import BatchResult
@@ -22,7 +21,7 @@ from jointflow.planning.plan import make_plan
 from jointflow.tasks.artifacts import batch_summary
 from jointflow.tasks.connection import holding_own_server, read_block, server_key
 from jointflow.tasks.nights import claim_tonight, is_scheduled, refuse_to_pile_up
-from jointflow.tasks.notices import announce, announce_failure
+from jointflow.tasks.notices import announce_failure, announcing_failure
 from jointflow.tasks.reconcile import reconcile
 from jointflow.tasks.states import BatchFailed
 
@@ -37,12 +36,9 @@ def open_batch(order: Order) -> Iterator[Batch]:
         if scheduled := is_scheduled():
             claim_tonight(ledger, "train-batch", order.files)
             refuse_to_pile_up(ledger, order.files)
-        try:
+        with announcing_failure(order.files, "jointflow: a batch could not start"):
             plan = make_plan(order, home, stores.open_if_any, read_block)
             stores.check(shipment.store for shipment in plan.all_shipments)
-        except JointflowError as error:
-            announce(order.files, "jointflow: a batch could not start", str(error))
-            raise
         for warning in plan.warnings:
             log.warning("%s", warning)
         batch = Batch(plan, home, ledger, stores)

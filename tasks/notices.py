@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from prefect import get_run_logger
 from prefect.exceptions import MissingContextError
@@ -18,7 +20,7 @@ from jointflow.secret import BlockReader
 from jointflow.site.load import read_site
 from jointflow.site.model import SiteFiles
 from jointflow.tasks.connection import read_block
-from jointflow.tasks.states import describe
+from jointflow.tasks.states import Skipped, describe
 
 
 def announce_failure(ledger: Ledger, batch: BatchResult) -> None:
@@ -26,6 +28,18 @@ def announce_failure(ledger: Ledger, batch: BatchResult) -> None:
     lost = any(task.reason == Reason.BATCH_LOST for task in batch.tasks)
     if (lost or batch.state == State.FAILED) and (files := claim_announcement(ledger, batch.batch_id)):
         announce(files, f"jointflow: a batch {'crashed' if lost else 'failed'}", describe(batch))
+
+
+@contextmanager
+def announcing_failure(files: SiteFiles, title: str) -> Iterator[None]:
+    """For work that no one is watching: silence must not be the only sign that it failed."""
+    try:
+        yield
+    except Skipped:
+        raise
+    except Exception as error:
+        announce(files, title, str(error) if isinstance(error, JointflowError) else repr(error))
+        raise
 
 
 def announce(files: SiteFiles, title: str, body: str, read_block: BlockReader = read_block) -> list[str]:

@@ -59,11 +59,7 @@ class Period:
 def open_period(order: Order, since: str) -> tuple[Site, Period]:
     home = Home.current()
     ledger, scheduled = Ledger.open(home), is_scheduled() and not since
-    try:
-        site = load_site(order.files, need_tasks=False)
-    except JointflowError as error:
-        announce(order.files, "jointflow: the report could not be made", str(error))
-        raise
+    site = load_site(order.files, need_tasks=False)
     if scheduled:
         claim_tonight(ledger, "nightly-analysis", order.files)
     reconcile(ledger, home)

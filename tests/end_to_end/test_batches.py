@@ -149,6 +149,7 @@ def test_sweeps_are_ranked_code_is_snapshotted_and_unchanged_results_are_reused(
     assert [each["reused"] for each in again] == [True, False, False, False]  # new code, and so new inputs
     assert again[0]["output_uri"] == batch["tasks"][0]["output_uri"] and again[0]["state"] == "completed"
     assert len(lab.stamps("start", "first")) == 1
+    assert lab.json("get", "first")["provenance"]["output_uri"] == again[0]["output_uri"]
 
 
 def test_gc_removes_old_outputs_and_keeps_each_tasks_last(lab, tmp_path):

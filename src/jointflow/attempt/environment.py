@@ -24,7 +24,7 @@ def trainer_command(spec: AttemptSpec) -> list[str]:
     """`python` is the task's interpreter or ours, so that it is the same under cron as in a terminal."""
     python = spec.python or sys.executable
     if spec.command is None:
-        return [python, "-m", "jointflow.recipes", *([spec.recipe] if spec.recipe else [])]
+        return [python, "-P", "-m", "jointflow.recipes", *([spec.recipe] if spec.recipe else [])]
     program, *arguments = spec.command
     return [python if program in ("python", "python3") else program, *arguments]
 
@@ -43,6 +43,7 @@ def trainer_variables(
         "JOINTFLOW_PARAMS": json.dumps(spec.params),
         "JOINTFLOW_SERVER": spec.server,
         "JOINTFLOW_DATA": str(data),
+        "JOINTFLOW_DATA_HASH": spec.data_hash,
         "JOINTFLOW_OUTPUT": str(folder.output),
         "JOINTFLOW_CHECKPOINT": str(folder.checkpoint),
         "JOINTFLOW_AFTER": str(folder.after),

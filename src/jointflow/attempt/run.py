@@ -7,8 +7,8 @@ import math
 import signal
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -87,12 +87,13 @@ class _Attempt:
         with ExitStack() as held:
             began = time.monotonic()
             cache = NodeCache(self.home.folder("cache"), self.spec.cache_bytes)
-            data = self._patiently(
-                lambda: held.enter_context(
-                    cache.use(self.store, self.spec.data_hash, unpack=self.spec.unpack)
+            with self._stoppable():
+                data = self._patiently(
+                    lambda: held.enter_context(
+                        cache.use(self.store, self.spec.data_hash, unpack=self.spec.unpack)
+                    )
                 )
-            )
-            self._patiently(self._fetch_code_and_inputs)
+                self._patiently(self._fetch_code_and_inputs)
             resumed = self._patiently(self.checkpoints.restore)
             self._report(phase="locking", fetch_s=time.monotonic() - began, resumed=resumed)
             trainer = self._start_trainer(data, held)
@@ -152,6 +153,7 @@ class _Attempt:
     def _save(self) -> None:
         self.checkpoints.stop_sending()
         if self.status.started_at is None:
+            self.checkpoints.send()  # it may have taken over the only copy from a dead attempt
             self.store.put_file(log_key(self.spec.prefix), self.folder.log)
         else:
             self._read_results()
@@ -193,6 +195,22 @@ class _Attempt:
                 self.log.say(f"{error} Trying again in {pause_s:.0f} s.")
                 time.sleep(pause_s)
                 pause_s = min(2 * pause_s, 10)
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[None]:
+        """Break off a long download or unpacking, as Ctrl-C would. The cache is built to survive that."""
+
+        def check(*_: object) -> None:
+            if self._interruption():
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                self._stop_if_asked()
+
+        signal.signal(signal.SIGALRM, check)
+        signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _stop_if_asked(self) -> None:
         if ending := self._interruption():

@@ -47,7 +47,7 @@ class AttemptSpec(Message):
     env: dict[str, str] = field(default_factory=dict)
     secret_env: dict[str, str] = field(default_factory=dict, repr=False)
     code_hash: str | None = None
-    working_folder: str | None = None  # for a command with no snapshot of its code
+    working_folder: str | None = None  # for a task with no snapshot of its code
     after: list[dict[str, Any]] = field(default_factory=list)  # name, store, prefix
     earlier: list[dict[str, Any]] = field(default_factory=list)  # id, store, prefix; the newest first
 

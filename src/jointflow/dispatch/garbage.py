@@ -36,8 +36,9 @@ def collect_garbage(
     with ledger.reading() as connection:
         rows = connection.execute(_ATTEMPTS).all()
         in_use = connection.execute(_OPEN_TASKS).all()
+        reused = set(dict(connection.execute(_RESULTS_USED).tuples().all()).values())
         own_batches = set(connection.execute(sa.select(batches.c.id)).scalars())
-    kept_ids = _kept(rows, in_use, time.time() - max(keep_s, min_age_s))
+    kept_ids = _kept(rows, in_use, time.time() - max(keep_s, min_age_s)) | reused
     kept = [row for row in rows if row.id in kept_ids]
     digests = {digest for row in (*kept, *in_use) for digest in (row.data_hash, row.code_hash)}
     digests |= {last_digest(each.source, each.store.url if each.store else None, home) for each in current}
@@ -63,7 +64,9 @@ def collect_garbage(
 def _kept(oldest_first: Sequence[sa.Row], in_use: Sequence[sa.Row], since: float) -> set[str]:
     recent = {row.id for row in oldest_first if row.ended_at is None or row.ended_at >= since}
     last_results = {
-        row.name: row.id for row in oldest_first if row.state == State.COMPLETED and row.output_uri
+        (row.demo, row.name): row.id
+        for row in oldest_first
+        if row.state == State.COMPLETED and row.output_uri
     }
     resumed = {task_id for task in in_use for task_id in (task.id, task.resumes)}
     needed = {row.id for row in oldest_first if row.task_id in resumed or row.batch_state == State.RUNNING}
@@ -83,6 +86,7 @@ _ATTEMPTS = (
     sa.select(
         *attempts.c["id", "task_id", "state", "ended_at", "store", "data_hash", "output_uri"],
         *tasks.c["name", "batch_id", "code_hash"],
+        batches.c.demo,
         batches.c.state.label("batch_state"),
     )
     .select_from(attempts.join(tasks).join(batches))
@@ -91,4 +95,10 @@ _ATTEMPTS = (
 )
 _OPEN_TASKS = sa.select(*tasks.c["id", "resumes", "data_hash", "code_hash"]).where(
     tasks.c.state.in_(OPEN_STATES)
+)
+_RESULTS_USED = (  # the last row of a name tells whether its current result is a reused one
+    sa.select(tasks.c.name, tasks.c.reused_attempt_id)
+    .join(batches)
+    .where(tasks.c.state == State.COMPLETED, ~batches.c.demo)
+    .order_by(tasks.c.submitted_at)
 )

@@ -53,7 +53,7 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
             name: value.reveal(read_block) for name, value in program.env.items() if value.has_references
         },
         code_hash=row.code_hash,
-        working_folder=str(batch.plan.programs.working_folder) if program.command else None,
+        working_folder=str(batch.plan.programs.working_folder),
         after=[{"name": name, **_whereabouts(batch, _input(batch, name))} for name in task.after],
         earlier=[_whereabouts(batch, each) for each in earlier],
         server=attempt.server,
@@ -126,9 +126,9 @@ def _barred(
 
 def _input(batch: Batch, name: str) -> sa.Row:
     """The attempt whose outputs a later task gets: this batch's, or the newest if it is not in this batch."""
-    if name in batch.task_ids:
-        return task_attempts(batch.ledger, name, batch.id)[0]
-    if result := latest_result(batch.ledger, name):
+    in_batch = name in batch.task_ids
+    result = task_attempts(batch.ledger, name, batch.id)[0] if in_batch else latest_result(batch.ledger, name)
+    if result and result.store:
         return result
     raise JointflowError(f"it comes after {name}, whose outputs are no longer kept. Run that again.")
 

@@ -127,19 +127,31 @@ def ambiguous(word: str, names: Sequence[str]) -> InputError:
 
 
 def task_attempts(ledger: Ledger, name: str, batch_id: str | None = None) -> Sequence[sa.Row]:
-    """The submitted attempts of tasks with this name, the newest first."""
-    owner = tasks.alias()
-    query = (
-        sa.select(attempts, *tasks.c["batch_id", "name", "dataset", "program", "code_hash"])
-        .join(tasks, tasks.c.id == attempts.c.task_id)
-        .where(tasks.c.name == name, attempts.c.executor.is_not(None))
-        .order_by(attempts.c.placed_at.desc())
+    """The submitted attempts of tasks with this name, the last to be run or reused first.
+
+    The demo's tasks have the example site's names, so its attempts count only where there are no others.
+    """
+    reuses = (
+        sa.select(tasks.c.reused_attempt_id, tasks.c.submitted_at)
+        .filter_by(name=name)
+        .order_by("submitted_at")
     )
-    if batch_id:
-        reused = sa.select(owner.c.reused_attempt_id).filter_by(batch_id=batch_id)
-        query = query.where((tasks.c.batch_id == batch_id) | attempts.c.id.in_(reused))
+    query = (
+        sa.select(attempts, *tasks.c["batch_id", "name", "dataset", "program", "code_hash"], batches.c.demo)
+        .select_from(attempts.join(tasks).join(batches))
+        .where(tasks.c.name == name, attempts.c.executor.is_not(None))
+    )
     with ledger.reading() as connection:
-        return connection.execute(query).all()
+        reused_at = dict(
+            connection.execute(reuses.filter_by(batch_id=batch_id) if batch_id else reuses).tuples().all()
+        )
+        rows = [
+            row
+            for row in connection.execute(query)
+            if batch_id in (None, row.batch_id) or row.id in reused_at
+        ]
+    rows = [row for row in rows if not row.demo] or rows
+    return sorted(rows, key=lambda row: reused_at.get(row.id, row.placed_at), reverse=True)
 
 
 def latest_task(ledger: Ledger, name: str, batch_id: str | None = None) -> sa.Row | None:
@@ -151,7 +163,7 @@ def latest_task(ledger: Ledger, name: str, batch_id: str | None = None) -> sa.Ro
 def latest_result(ledger: Ledger, name: str, variant: str | None = None) -> sa.Row | None:
     """The task's newest completed attempt whose outputs are still kept."""
     kept = (row for row in task_attempts(ledger, name) if row.state == State.COMPLETED and row.output_uri)
-    return next((row for row in kept if variant in (None, row.variant)), None)
+    return next((row for row in kept if not row.demo and variant in (None, row.variant)), None)
 
 
 def _read_tasks(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[TaskResult]:

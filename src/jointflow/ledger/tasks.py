@@ -34,9 +34,11 @@ def forecast_columns(estimate: Estimate) -> dict[str, Any]:
 
 
 def mark_staged(connection: sa.Connection, task_id: str, **columns: Any) -> None:
-    staged_at = sa.func.coalesce(tasks.c.staged_at, time.time())
+    """A task that is staged again, to mend a damaged copy, keeps the code that it was queued with."""
+    first = {"staged_at": time.time(), **{name: columns.pop(name) for name in ("code_hash", "code_version")}}
+    columns |= {name: sa.func.coalesce(tasks.c[name], value) for name, value in first.items()}
     update = tasks.update().filter_by(id=task_id, state=State.STAGING)
-    connection.execute(update.values(state=State.WAITING, staged_at=staged_at, **columns))
+    connection.execute(update.values(state=State.WAITING, **columns))
 
 
 def end_task(

@@ -26,6 +26,11 @@ from jointflow.store.base import Store
 
 StoreOpener = Callable[[StoreSettings | None], Store | None]
 
+_UNSEEN_CODE = (
+    "For a command with no code_folder, --skip-unchanged sees edits only to the scripts that it names, "
+    "not to what they import."
+)
+
 
 @dataclass(frozen=True)
 class PlannedTask:
@@ -99,7 +104,8 @@ def make_plan(
     except InputError as error:
         problems += error.problems
     _refuse(problems)
-    warnings = (*_warnings(site, located), *map(Problem, hardware.notices.values()))
+    notices = [*hardware.notices.values(), *([_UNSEEN_CODE] if _may_miss_an_edit(order, planned) else [])]
+    warnings = (*_warnings(site, located), *map(Problem, notices))
     return Plan(order, site, tuple(planned), hardware, programs, reference, warnings)
 
 
@@ -141,6 +147,11 @@ def _locate(
         read_block,
     )
     return site, chosen, located, [*problems, *not_found]
+
+
+def _may_miss_an_edit(order: Order, planned: list[PlannedTask]) -> bool:
+    programs = (each.choice.program for each in planned)
+    return order.skip_unchanged and any(program.command and not program.folder for program in programs)
 
 
 def _refuse(problems: list[Problem]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -75,6 +76,16 @@ def identify(run: Run, settings: Any, tensors: Mapping[str, ms.Tensor], probe: I
     """A digest of the data, the settings, the network's shape and the way that rows are encoded."""
     shapes = {name: tensor.shape for name, tensor in tensors.items()}
     digest = hashlib.sha256(json.dumps([settings, shapes], sort_keys=True, default=str).encode())
+    digest.update((os.environ.get("JOINTFLOW_DATA_HASH") or _fingerprint(run)).encode())
+    for batch in probe:
+        for array in batch:
+            digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _fingerprint(run: Run) -> str:
+    """For a recipe that is run by hand. An attempt knows its data's hash already."""
+    digest = hashlib.sha256()
     for file in [run.data] if run.data.is_file() else sorted(run.data.rglob("*")):
         if file.is_file():
             run.alive("Taking the data's fingerprint")
@@ -82,7 +93,4 @@ def identify(run: Run, settings: Any, tensors: Mapping[str, ms.Tensor], probe: I
                 digest.update(
                     bytes(file.relative_to(run.data)) + hashlib.file_digest(stream, "sha256").digest()
                 )
-    for batch in probe:
-        for array in batch:
-            digest.update(array.tobytes())
     return digest.hexdigest()

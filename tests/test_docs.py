@@ -1,0 +1,74 @@
+"""The manual's links lead somewhere, and its examples are ones that the product takes."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from jointflow.cli.app import app
+from jointflow.site.load import read_site
+from jointflow.site.model import SiteFiles
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
+ABOUT_OTHER_FILES = re.compile(
+    "no such file|not a folder|no such folder|does not exist|not in cluster_mapping|no task file", re.I
+)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, *languages):
+    return re.findall(
+        rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M
+    )
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    for line in "".join(blocks(page, "sh", "console")).replace("\\\n", " ").splitlines():
+        if found := re.match(r"(?:\$ )?jointflow (.*)", line):
+            command, words = typer.main.get_command(app), shlex.split(found[1], comments=True)
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            known = {name for parameter in command.params for name in parameter.opts}
+            assert {word for word in words if re.match(r"--?[a-z]", word)} <= known, line
+
+
+@each_page
+def test_yaml_examples_are_read_without_faults(page, tmp_path):
+    for text in blocks(page, "yaml"):
+        (file := tmp_path / "example.yaml").write_text(text, encoding="utf-8")
+        document = yaml.safe_load(text)
+        if isinstance(document, list) and "prefix" in document[0]:
+            file.write_text(yaml.safe_dump(document := {"tasks_config": document}), encoding="utf-8")
+        if document:
+            kind = (
+                "inventory"
+                if isinstance(document, list)
+                else "tasks"
+                if "tasks_config" in document
+                else "config"
+            )
+            problems = read_site(SiteFiles(**{kind: file}), need_tasks=kind == "tasks")[1]
+            assert [str(each) for each in problems if not ABOUT_OTHER_FILES.search(each.message)] == [], text
