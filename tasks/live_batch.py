@@ -9,20 +9,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 import httpx
 import sqlalchemy as sa
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
 
 from jointflow.dispatch.batch import Batch
 from jointflow.dispatch.dispatcher import Board, Dispatcher
 from jointflow.embedded.service import PREFECT, Service
+from jointflow.ledger.batches import give_up_unstarted
 from jointflow.ledger.database import LedgerError
 from jointflow.tasks.cancellation import pass_on_cancels
 from jointflow.tasks.connection import OWN, Api, read_block
 from jointflow.tasks.limits import recount_slots, sync_limits
 from jointflow.tasks.notices import logger
 from jointflow.tasks.reconcile import settle
-from jointflow.tasks.slots import RENEW_EVERY_S, release_freed, release_slots, renew_leases, take_slots
+from jointflow.tasks.slots import RENEW_EVERY_S, release_freed, renew_leases, return_unused, take_slots
 
 current_batch: ContextVar[LiveBatch] = ContextVar("current_batch")
 
@@ -38,6 +42,7 @@ class LiveBatch:
         self.batch, self.api, self.ledger = batch, api, batch.ledger
         self.dispatcher = Dispatcher(batch, read_block)
         self.abandoned = False
+        self._flow_run_id = UUID(flow_run.id)
         self._changed = asyncio.Event()
         self._ticking = asyncio.Lock()
         self._slots = threading.Lock()
@@ -91,6 +96,11 @@ class LiveBatch:
         await self.tick()
         return address
 
+    async def stand_aside(self, task_id: str) -> None:
+        """For a task whose subflow did not start: it must not keep cards from others meanwhile."""
+        await self._despite_trouble(self.dispatcher.put_back, task_id)
+        await self._despite_trouble(self.api.call, self._give_up_if_deleted)
+
     async def release_slots(self) -> None:
         async with self._slot_turn:
             await self._despite_trouble(self.api.call, self._release_freed)
@@ -120,8 +130,15 @@ class LiveBatch:
                     address = self.dispatcher.submit(attempt, lease_id=lease_id, slot_limits=names)
             finally:
                 if lease_id and address is None:
-                    release_slots(self.api, lease_id)
+                    return_unused(self.api, self.ledger, lease_id)
             return True, address
+
+    def _give_up_if_deleted(self) -> None:
+        """A flow run that was deleted can have no more subflows."""
+        try:
+            self.api.client.read_flow_run(self._flow_run_id)
+        except ObjectNotFound:
+            give_up_unstarted(self.ledger, self.batch.id)
 
     def _size_limits(self) -> bool:
         sync_limits(self.api, self.ledger, self.batch.home, self.dispatcher.queue.inventory_limits())

@@ -35,15 +35,19 @@ def take_slots(api: Api, ledger: Ledger, limit_names: Sequence[str], cards: int)
     return str(answer.json()["lease_id"])
 
 
-def release_slots(api: Api, lease_id: str) -> None:
-    api.client.release_concurrency_slots_with_lease(UUID(lease_id))
+def return_unused(api: Api, ledger: Ledger, lease_id: str) -> None:
+    """For a lease that no attempt came to hold, so that the ledger does not know it."""
+    try:
+        api.client.release_concurrency_slots_with_lease(UUID(lease_id))
+    except httpx.HTTPError:
+        set_doubt(ledger, api.server, True)
 
 
 def release_freed(api: Api, ledger: Ledger, batch_ids: Container[str]) -> None:
     """Give back the slots of these batches' attempts that no longer hold cards."""
     for lease in leases(ledger, api.server):
         if lease.freed and lease.batch_id in batch_ids:
-            release_slots(api, lease.lease_id)
+            api.client.release_concurrency_slots_with_lease(UUID(lease.lease_id))
             forget_lease(ledger, lease.id)
 
 

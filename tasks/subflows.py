@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from prefect import states
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, Pause
 from prefect.runtime import flow_run
 
 from jointflow.errors import InputError
@@ -24,6 +24,7 @@ _current: ContextVar[Subflows] = ContextVar("subflows")
 
 _FEWEST_AHEAD, _MOST_AHEAD, _MOST_IDLE = 2, 8, 24
 _TURN_PATIENCE_S = 10.0
+_FAILURES_TO_WARN = 2
 
 
 class Subflows:
@@ -35,12 +36,19 @@ class Subflows:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()
         self._turn_holder: str | None = None
+        self._suspension: Pause | None = None
 
     async def run(self) -> None:
         """Return when every task has ended, and its subflow too."""
         _current.set(self)
         while self._unstarted or self._running:
-            await self.live.until(lambda: self._next() or not (self._unstarted or self._running))
+            await self.live.until(
+                lambda: self._suspension or self._next() or not (self._unstarted or self._running)
+            )
+            if (
+                self._suspension
+            ):  # the flow's process is to end, and its trainers are adopted like any orphans
+                raise self._suspension
             await self._turn.acquire()
             if task_id := self._next():
                 self._turn_holder = task_id
@@ -82,10 +90,15 @@ class Subflows:
             ):
                 await self._subflow(live.batch.tasks[task_id].name, task_id, return_state=True)
         except (Exception, Abort) as error:
-            logger().debug("A subflow broke off: %r", error)
+            (logger().warning if failed_starts == _FAILURES_TO_WARN else logger().debug)(
+                "A subflow broke off: %r", error
+            )
+        except Pause as suspension:
+            self._suspension = suspension
         self.give_up_turn(task_id)
         # Whatever Prefect made of it, a task that has not ended needs a subflow.
-        if task_id in live.board.states:
+        if task_id in live.board.states and not self._suspension:
+            await live.stand_aside(task_id)
             await asyncio.sleep(min(0.5 * 2**failed_starts, 10))
             self._unstarted[task_id] = min(failed_starts + 1, 10)
         del self._running[task_id]

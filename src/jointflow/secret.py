@@ -21,12 +21,12 @@ class Secret:
     template: str = field(repr=False)
 
     @property
-    def needs_prefect(self) -> bool:
-        return any(match["block"] for match in _REFERENCE.finditer(self.template))
-
-    @property
     def has_references(self) -> bool:
         return _REFERENCE.search(self.template) is not None
+
+    @property
+    def variables(self) -> list[str]:
+        return [match["variable"] for match in _REFERENCE.finditer(self.template) if match["variable"]]
 
     def reveal(self, read_block: BlockReader | None = None) -> str:
         def look_up(match: re.Match[str]) -> str:

@@ -1,7 +1,9 @@
 """`python -m jointflow.attempt ID` runs the attempt whose spec the local executor has laid in the home."""
 
 import sys
+from dataclasses import replace
 
+from jointflow import atomic
 from jointflow.attempt.folder import AttemptFolder
 from jointflow.attempt.run import run_attempt
 from jointflow.attempt.spec import AttemptSpec
@@ -11,5 +13,6 @@ if __name__ == "__main__":
     home = Home.current()
     folder = AttemptFolder.of(home, sys.argv[1])
     spec = AttemptSpec.from_json(folder.spec.read_bytes())
-    folder.spec.unlink()  # it may hold secrets
+    if spec.secret_env:  # the rest stays, in case another process has to finish saving
+        atomic.write_text(folder.spec, replace(spec, secret_env={}).to_json(), mode=0o600)
     run_attempt(spec, folder, home)

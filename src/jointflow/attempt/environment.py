@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -15,8 +16,7 @@ from jointflow.hardware import VISIBLE_DEVICES
 from jointflow.home import Home
 
 DEVICE_TARGETS = {"GPU": "GPU", "NPU": "Ascend"}
-_INHERITED_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
-# The first two would let a trainer run flows as the service, and jobs on every server.
+_SECRET_NAME = re.compile(r"(?:^|_)(?:SECRET|TOKEN|PASSWORD|API_KEY|ACCESS_KEY|AUTH_STRING)(?:_|$)")
 _WITHHELD = ("PREFECT_", "RAY_AUTH_TOKEN", "JOINTFLOW_UNPACKED")
 
 
@@ -56,7 +56,12 @@ def trainer_variables(
 
 def secret_values(spec: AttemptSpec) -> list[str]:
     """What is blanked in the log, should the trainer print it. Very short values would blank much else."""
-    values = [*spec.secret_env.values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
+    inherited = (
+        value
+        for name, value in os.environ.items()
+        if name in spec.secret_variables or _SECRET_NAME.search(name)
+    )
+    values = [*spec.secret_env.values(), *inherited]
     return [value for value in values if len(value) >= 6]
 
 

@@ -69,16 +69,21 @@ class _Attempt:
         self.checkpoints = Checkpoints(spec, folder, self.store)
         self.progress = Progress(folder.output)
         self.status = AttemptStatus(server=spec.server, devices=spec.devices, card_type=spec.card_type)
-        self.terminated = False
+        self.terminated = self.saved = False
 
     def run(self) -> AttemptStatus:
         processes.adopt_orphans()
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
-        self._guarded(self._train)
+        if (earlier := self.folder.read_status()) and earlier.only_saving_is_left:
+            self.status = earlier
+        else:
+            self._guarded(self._train)
         self._report(phase="saving", released_at=self.status.released_at or time.time())
         self._guarded(self._save)
         self._report(phase="ended", ended_at=time.time(), log_tail=self.folder.log_tail())
+        if self.saved:
+            self.folder.clear_work()
         return self.status
 
     def _train(self) -> None:
@@ -100,7 +105,9 @@ class _Attempt:
             self._report(phase="training", started_at=trainer.started_at)
             self.checkpoints.start_sending()
             duration_s = trainer.wait(self._interruption, self._follow_progress)
-        self._report(duration_s=duration_s, released_at=time.time(), exit_code=trainer.exit_code)
+        self.status = replace(
+            self.status, duration_s=duration_s, released_at=time.time(), exit_code=trainer.exit_code
+        )
         # A cluster signals all of a job's processes, so the trainer may be gone before we could stop it.
         if ending := self._interruption() if self.terminated else trainer.ending(self.folder.log_tail()):
             raise _Interrupted(ending)
@@ -158,7 +165,7 @@ class _Attempt:
         else:
             self._read_results()
             self._patiently(self._upload, saving=True)
-        self.folder.clear_work()
+        self.saved = True
 
     def _read_results(self) -> None:
         while self.progress.catch_up():

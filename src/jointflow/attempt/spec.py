@@ -46,6 +46,7 @@ class AttemptSpec(Message):
     python: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     secret_env: dict[str, str] = field(default_factory=dict, repr=False)
+    secret_variables: list[str] = field(default_factory=list)  # names of those that hold the site's secrets
     code_hash: str | None = None
     working_folder: str | None = None  # for a task with no snapshot of its code
     after: list[dict[str, Any]] = field(default_factory=list)  # name, store, prefix
@@ -100,6 +101,10 @@ class AttemptStatus(Message):
     @property
     def ended(self) -> bool:
         return self.phase == "ended"
+
+    @property
+    def only_saving_is_left(self) -> bool:
+        return self.phase == "saving" and self.reason is None
 
 
 def lost(last: AttemptStatus | None, error: str, log_tail: str | None = None) -> AttemptStatus:

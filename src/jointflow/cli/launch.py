@@ -65,6 +65,10 @@ def train(order: Order) -> BatchResult:
     home, ledger = Home.current(), Ledger.open()
     signal.signal(signal.SIGHUP, _carry_on_without_a_terminal)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
+    signal.signal(
+        signal.SIGTSTP,
+        lambda *_: notice("A suspended batch would hold up the queue. Next time use --detach."),
+    )
     failure: BaseException | None = None
     with showing_progress(order.batch_id):
         try:

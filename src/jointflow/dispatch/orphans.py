@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from jointflow.dispatch.ownership import is_in_sight, is_owned
 from jointflow.dispatch.watch import advance, open_attempts
+from jointflow.embedded.service import STORE, Service
+from jointflow.embedded.stores import EMBEDDED, own_store_kind
 from jointflow.endings import State
 from jointflow.home import Home
 from jointflow.ledger.batches import finish_if_done, give_up_unstarted, running_batches
@@ -24,6 +26,8 @@ def adopt_orphans(ledger: Ledger, home: Home) -> None:
                 set_doubt(ledger, batch.prefect_server, True)  # it may have been taking their slots
             if not is_in_sight(batch, ledger):  # its own machine will record those that run there
                 rows = [row for row in rows if row.executor and row.executor["kind"] != "local"]
+            elif any(row.store == EMBEDDED for row in rows) and own_store_kind(home) == "garage":
+                Service(home, STORE).revive()  # its trainers have outputs to save
             advance(ledger, rows, may_retry=False)
             finish_if_done(ledger, batch.id)
 

@@ -19,6 +19,7 @@ from jointflow.ledger.results import latest_result, task_attempts
 from jointflow.ledger.schema import attempts, tasks
 from jointflow.queue.model import Need
 from jointflow.secret import BlockReader
+from jointflow.site.model import Site
 
 _EARLIER_ATTEMPTS = 10
 
@@ -52,6 +53,7 @@ def attempt_spec(batch: Batch, attempt: sa.Row, read_block: BlockReader | None) 
         secret_env={
             name: value.reveal(read_block) for name, value in program.env.items() if value.has_references
         },
+        secret_variables=_secret_variables(batch.plan.site),
         code_hash=row.code_hash,
         working_folder=str(batch.plan.programs.working_folder),
         after=[{"name": name, **_whereabouts(batch, _input(batch, name))} for name in task.after],
@@ -122,6 +124,12 @@ def _barred(
         for name in (server.name, server.name.split(".")[0])
     }
     return sorted(name for name in names if name.split(".")[0].casefold() not in fit)
+
+
+def _secret_variables(site: Site) -> list[str]:
+    stores = filter(None, [site.store, *(cluster.store for cluster in site.clusters.values())])
+    secrets = [site.database, *site.notify, *(store.secret_access_key for store in stores)]
+    return sorted({name for secret in secrets if secret for name in secret.variables})
 
 
 def _input(batch: Batch, name: str) -> sa.Row:

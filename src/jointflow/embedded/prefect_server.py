@@ -49,7 +49,7 @@ def choose_access(home: Home, *, usual_port: bool = False) -> Access:
     with FileLock(home.folder("prefect") / "access.lock"):
         saved = saved_access(home)
         service = Service(home, PREFECT)
-        if saved and (service.is_kept() or service.process()):
+        if saved and (service.is_kept() or service.process() or service.is_wanted()):
             return saved
         access = saved or Access(free_port(), f"jointflow:{secrets.token_urlsafe(24)}")
         wanted = [USUAL_PORT, access.port] if usual_port else [access.port]

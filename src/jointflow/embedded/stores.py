@@ -23,7 +23,7 @@ from jointflow.store.address import StoreAddress
 from jointflow.store.base import Store
 from jointflow.store.opening import open_store
 
-_EMBEDDED = {"embedded": True}  # kept in place of an address, whose port may change
+EMBEDDED = {"embedded": True}  # kept in place of an address, whose port may change
 
 
 class Stores(ExitStack):
@@ -72,10 +72,10 @@ class Stores(ExitStack):
 
     def record(self, settings: StoreSettings | None) -> dict[str, Any]:
         """What the ledger keeps, to find the store again without the site's files."""
-        return asdict(self.open(settings).address) if settings else _EMBEDDED
+        return asdict(self.open(settings).address) if settings else EMBEDDED
 
     def reopen(self, record: Mapping[str, Any]) -> Store:
-        return self.open(None) if record == _EMBEDDED else open_store(StoreAddress(**record))
+        return self.open(None) if record == EMBEDDED else open_store(StoreAddress(**record))
 
     def keep_alive(self) -> None:
         if None in self._opened and own_store_kind(self._home) == "garage":

@@ -15,6 +15,8 @@ from jointflow.detach import module_command, start_detached
 from jointflow.embedded.service import PREFECT, STORE, Service
 from jointflow.home import Home
 
+_MOST_RESTARTS = 5
+
 
 class LocalExecutor:
     def __init__(self, home: Home) -> None:
@@ -30,18 +32,12 @@ class LocalExecutor:
             folder.root.mkdir(mode=0o700)
         except FileExistsError:
             return
-        with ExitStack() as ours:
-            # Taken here and handed over, so that the attempt never looks dead while it starts,
-            # and so that the embedded servers stay up for as long as the attempt lives.
-            handed = [
-                locks.take(folder.alive),
-                *(Service(self._home, name).claim() for name in (STORE, PREFECT)),
-            ]
-            for descriptor in handed:
-                ours.callback(os.close, descriptor)
+        alive = locks.take(folder.alive)
+        try:
             atomic.write_text(folder.spec, spec.to_json(), mode=0o600)
-            variables = os.environ | {"JOINTFLOW_HOME": str(self._home.root)}
-            start_detached(module_command("jointflow.attempt", spec.id), folder.log, variables, handed)
+            self._start(spec.id, folder, alive)
+        finally:
+            os.close(alive)
 
     def poll(self, attempt_ids: Collection[str]) -> dict[str, AttemptStatus]:
         return {attempt_id: self._status(attempt_id) for attempt_id in attempt_ids}
@@ -62,5 +58,33 @@ class LocalExecutor:
         if leftovers := processes.leftovers(attempt_id):
             processes.send(leftovers, signal.SIGKILL)
             return status
+        if status.only_saving_is_left and self._finish_saving(attempt_id, folder):
+            return status
         folder.spec.unlink(missing_ok=True)
         return lost(status, "its process was killed, or the machine restarted", folder.log_tail())
+
+    def _finish_saving(self, attempt_id: str, folder: AttemptFolder) -> bool:
+        """Its training is done and its outputs are here, so a new process need only upload them."""
+        restarts = len(list(folder.root.glob("restart-*")))
+        if restarts >= _MOST_RESTARTS:
+            return False
+        if (alive := locks.try_take(folder.alive)) is not None:
+            try:
+                if (status := folder.read_status()) and not status.ended:
+                    (folder.root / f"restart-{restarts}").touch()
+                    self._start(attempt_id, folder, alive)
+            finally:
+                os.close(alive)
+        return True
+
+    def _start(self, attempt_id: str, folder: AttemptFolder, alive: int) -> None:
+        """Its locks are taken here and handed over, so that it never looks dead while it starts,
+        and so that the embedded servers stay up for as long as it lives."""
+        with ExitStack() as ours:
+            claims = [Service(self._home, name).claim() for name in (STORE, PREFECT)]
+            for claim in claims:
+                ours.callback(os.close, claim)
+            variables = os.environ | {"JOINTFLOW_HOME": str(self._home.root)}
+            start_detached(
+                module_command("jointflow.attempt", attempt_id), folder.log, variables, [alive, *claims]
+            )

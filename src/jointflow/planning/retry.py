@@ -30,10 +30,9 @@ def retry_order(ledger: Ledger, batch_id: str | None, words: Sequence[str]) -> O
         first = connection.execute(
             sa.select(batches.c.started_at, batches.c.demo).filter_by(id=first_id)
         ).one()
-        since = sa.select(*tasks.c["id", "batch_id", "name", "state", "after"])
-        rows = connection.execute(
-            since.where(tasks.c.submitted_at >= first.started_at).order_by("submitted_at")
-        ).all()
+        since = sa.select(*tasks.c["id", "batch_id", "name", "state", "after"]).join(batches)
+        since = since.where(tasks.c.submitted_at >= first.started_at, batches.c.demo == first.demo)
+        rows = connection.execute(since.order_by(tasks.c.submitted_at)).all()
     listed = [row for row in rows if row.batch_id == first_id]
     latest = {row.name: row for row in rows}
     wanted = {name for word in words for name in find_task_names(ledger, word, first_id)}
