@@ -21,6 +21,10 @@ class Secret:
     template: str = field(repr=False)
 
     @property
+    def needs_prefect(self) -> bool:
+        return any(match["block"] for match in _REFERENCE.finditer(self.template))
+
+    @property
     def has_references(self) -> bool:
         return _REFERENCE.search(self.template) is not None
 
