@@ -32,7 +32,7 @@ install-dev: $(BIN)/uv
 	$(INSTALL) --editable '.[postgres,ray]' --group dev
 
 constraints: $(BIN)/uv
-	UV_NATIVE_TLS=1 $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+	UV_NATIVE_TLS=1 $(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml --output-file constraints.txt
 
 $(BIN)/uv:

@@ -20,7 +20,7 @@ def batch_summary(batch: BatchResult) -> str:
     rows = [_row(task) for task in troubled_first[:_MOST_ROWS]]
     parts = [f"# Batch {batch.batch_id}", f"{batch.summary}."]
     if any(task.stand_in for task in batch.tasks):
-        parts.append("This machine stood in for the cards: training was on its CPU.")
+        parts.append("Where it says (CPU), the machine stood in for the cards: they were pretend.")
     for sweep in dict.fromkeys(task.sweep for task in batch.tasks if task.sweep):
         points = ranked([task for task in batch.tasks if task.sweep == sweep], _final_metrics)
         ranks = [

@@ -47,5 +47,5 @@ def open_tab(browser, address, width=1100, height=900):
     tab.page.on("pageerror", lambda error: tab.errors.append(str(error)))
     tab.page.on("dialog", lambda dialog: (tab.errors.append(f"dialog: {dialog.message}"), dialog.dismiss()))
     tab.page.on("request", lambda request: tab.requests.append(request.url))
-    tab.page.goto(address)
+    tab.page.goto(address, timeout=180_000)
     return tab

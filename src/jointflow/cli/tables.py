@@ -37,4 +37,4 @@ def print_batch(batch: BatchResult) -> None:
     console().print(status_table([describe(task) for task in batch.tasks]))
     say(f"Batch {batch.batch_id}: {batch.summary}.")
     if any(task.stand_in for task in batch.tasks):
-        say("This machine stood in for the cards: training was on its CPU.")
+        say("Where it says (CPU), the machine stood in for the cards: they were pretend.")

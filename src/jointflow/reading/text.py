@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from jointflow import wording
@@ -15,8 +16,12 @@ MAX_BYTES = 256_000_000
 # What Notepad and Excel write on Chinese and Western Windows. Statistical detectors misjudge a file that is
 # all ASCII but for a name or two.
 _ENCODINGS = ("utf-8", "gb18030", "windows-1252")
-_MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")  # known by their byte order mark
-_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _COMMON_LETTERS = re.compile("[\u00c0-\u00ff\u2010-\u2026\u3000-\u9fff\ufeff-\uff5e]")
 
@@ -38,22 +43,18 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 def decode(data: bytes, file: Path | str) -> str:
     """Text with no byte order mark, and with "\\n" for every line end."""
-    from bs4.dammit import UnicodeDammit
-
-    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):
-        return ""
-    decoded = UnicodeDammit(data, user_encodings=_likely_encodings(data, file))
-    text = decoded.unicode_markup or ""
-    known = decoded.original_encoding in (*_ENCODINGS, *_MARKED_ENCODINGS)
-    if not known or decoded.contains_replacement_characters or "\0" in text:
-        hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
-        raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    marked = [encoding for mark, encoding in _MARKS if data.startswith(mark)]
+    for encoding in marked[:1] or _likely_encodings(data, file):
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := data.decode(encoding)):
+                return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
+    raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
 
 
 def _likely_encodings(data: bytes, file: Path | str) -> tuple[str, ...]:
     """Nearly any bytes fit both GBK and Windows-1252, so fitting is not enough."""
-    text = "" if data.isascii() or data.startswith(_MARKS) else data.decode(errors="surrogateescape")
+    text = "" if data.isascii() else data.decode(errors="surrogateescape")
     if not (damage := _NOT_UTF8.search(text)):
         return _ENCODINGS
     line, sample = text.count("\n", 0, damage.start()) + 1, text[max(0, damage.start() - 9999) :][:99_999]
