@@ -1,4 +1,4 @@
-"""The ktnet recipe's scores on a folder of SQuAD JSON. It takes most of an hour of one CPU core.
+"""The ktnet recipe's scores on a folder of SQuAD JSON. It takes over an hour of one CPU core.
 
 python -m benchmarks.squad_scores [--data FOLDER] [distilbert] [wordnet] [plain]
 """
