@@ -51,7 +51,7 @@ def run_chaos(lab, task_count, fault_count, seed) -> Outcome:
     plan = [kind for _ in range(fault_count) for kind in rng.sample(KINDS, len(KINDS))][:fault_count]
     ledger, faults = Ledger.open(lab.home), Counter()
     batch = lab.start("run")
-    wait_for(lambda: lab.stamps("start"), 400)
+    wait_for(lambda: lab.stamps("start"))
     while len(_completions(ledger)) < task_count:
         if batch.poll() is not None:
             batch = lab.start("retry")

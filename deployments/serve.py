@@ -69,7 +69,9 @@ def skip_overdue_runs(api: Api, deployment_id: UUID) -> None:
     )
     runs = api.client.read_flow_runs(flow_run_filter=overdue, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
     for run in [run for run in runs if run.auto_scheduled][1:]:
-        skipped = states.Cancelled(name="Skipped", message="A later overdue run takes its place.")
+        skipped: states.State = states.Cancelled(
+            name="Skipped", message="A later overdue run takes its place."
+        )
         api.client.set_flow_run_state(run.id, skipped, force=True)
 
 

@@ -35,5 +35,5 @@ async def train_task(name: str, task_id: str) -> State:
     async with following(task_id) as task:
         numbers = count(1)
         while task.is_open:
-            await run_attempt(task_id, next(numbers), return_state=True)
+            await run_attempt(task_id, next(numbers), return_state=True)  # type: ignore[misc]
         return await task.final_state()

@@ -86,7 +86,8 @@ def _in_a_thread(function: Callable[[], None]) -> Future[None]:
 
     def run() -> None:
         try:
-            outcome.set_result(function())
+            function()
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -62,7 +62,7 @@ def recount_slots(api: Api, ledger: Ledger) -> None:
 
 
 def read_limits(api: Api) -> dict[str, GlobalConcurrencyLimitResponse]:
-    found = {}
+    found: dict[str, GlobalConcurrencyLimitResponse] = {}
     for offset in count(0, _PAGE):
         page = api.client.read_global_concurrency_limits(limit=_PAGE, offset=offset)
         found |= {limit.name: limit for limit in page if limit.name.startswith(LIMIT_PREFIX)}

@@ -80,7 +80,7 @@ class Stager:
 
 @task(
     name="stage-dataset",
-    task_run_name=lambda parameters: f"stage {parameters['shipment'].source.name}",
+    task_run_name="stage {shipment.source.name}",
     **_RETRYING,
 )
 def stage_dataset(stager: Stager, shipment: Shipment, recipe: str | None) -> Staged:

@@ -170,6 +170,20 @@ def test_gc_removes_old_outputs_and_keeps_each_tasks_last(lab, tmp_path):
     assert lab.json("stage")["datasets"][0]["uploaded_bytes"] == 0
 
 
+def test_a_secret_block_reaches_the_trainer_and_no_log_and_a_proxy_is_not_in_the_way(lab):
+    block = {"TOKEN": "{{ prefect.blocks.secret.lab-token }}"}
+    lab.write([task("secretive", params={"echo": ["TOKEN"]}, env=block)])
+    lab.variables["http_proxy"] = f"http://127.0.0.1:{free_port()}"
+    script = """
+import jointflow, jointflow.flows, prefect.blocks.system as blocks
+with jointflow.services():
+    blocks.Secret(value="open-sesame").save("lab-token")
+    print(jointflow.flows.train_batch().tasks[0].flow_run_id)
+"""
+    flow_run_id = lab.command("-c", script, program=None).stdout.strip()
+    assert "hello from secretive, try 1 ***" in lab.logs(flow_run_id)
+
+
 def test_a_corrupt_archive_fails_its_own_task_and_is_not_retried(lab):
     with zipfile.ZipFile(archive := lab.folder / "data" / "broken.zip", "w") as members:
         members.writestr("rows.csv", "text,label\n" * 500)

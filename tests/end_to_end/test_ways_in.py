@@ -61,9 +61,7 @@ def create_run(lab, name, **body):
 
 def final_state(lab, flow_run_id):
     ends = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
-    return wait_for(
-        lambda: (run := lab.flow_run(flow_run_id))["state_type"] in ends and run["state_name"], 400
-    )
+    return wait_for(lambda: (run := lab.flow_run(flow_run_id))["state_type"] in ends and run["state_name"])
 
 
 def test_up_serves_four_deployments_on_loopback_behind_a_password(up):
@@ -163,7 +161,7 @@ def test_the_cron_schedules_fire_and_the_report_is_published_and_sent(up):
         up.started("by-cron")
         which = {"deployments": {"id": {"any_": [deployment(up, "nightly-analysis/nightly")["id"]]}}}
         done = which | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
-        (report, *_) = wait_for(lambda: up.api("flow_runs/filter", done), 400)
+        (report, *_) = wait_for(lambda: up.api("flow_runs/filter", done))
     finally:
         up.write([task("quick")], schedule={"train": None, "analyse": None})
         up.command("up", "--detach")

@@ -82,7 +82,9 @@ class _Display:
                 tasks, key=lambda each: (each.task.state != State.RUNNING, each.task.state not in OPEN_STATES)
             )
         ended = sum(each.task.state not in OPEN_STATES for each in tasks)
-        rows = [status_table(tasks[:room]), as_text(f"{ended} of {len(tasks)} ended", "dim")] if tasks else []
+        rows: list[RenderableType] = (
+            [status_table(tasks[:room]), as_text(f"{ended} of {len(tasks)} ended", "dim")] if tasks else []
+        )
         return Group(*rows, self._transfers)
 
     def _say_changes(self, tasks: Sequence[TaskStatus]) -> None:

@@ -65,11 +65,12 @@ def down(as_json: options.Json = False) -> None:
 def env(as_json: options.Json = False) -> None:
     """Print the exports that point `prefect` and Python at this home's server."""
     from jointflow.embedded.prefect_server import choose_access
-    from jointflow.embedded.service import PREFECT, Service
+    from jointflow.embedded.service import PREFECT, Service, proxy_exemptions
     from jointflow.home import Home
 
     home = Home.current()
     variables = {**choose_access(home, usual_port=True).variables, "JOINTFLOW_HOME": str(home.root)}
+    variables |= proxy_exemptions()
     if not Service(home, PREFECT).is_ready():
         notice("This home's server is not running. Start it with `jointflow up --detach`.")
     if as_json:

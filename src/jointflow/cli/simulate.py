@@ -73,7 +73,7 @@ def simulate(
     site = load_site(options.site_files(config, tasks, inventory, reference, maps), need_tasks=False)
     jobs = _jobs(trace, since, site)
     pool = _pool(site, gpus, add or [], remove or [])
-    if problems := misfits(jobs, pool, trace):
+    if problems := misfits(jobs, pool, str(trace) if trace else None):
         raise InputError(problems)
 
     reference_gpu_s = read_reference(site.reference)

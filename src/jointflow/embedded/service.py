@@ -50,6 +50,7 @@ class Service:
 
     def start(self) -> None:
         """Start it if need be, and wait until it is ready. Hold a claim or a pin first."""
+        os.environ.update(proxy_exemptions())
         self.revive()
         while not self.is_ready():
             if not self.is_kept():
@@ -146,6 +147,15 @@ class Service:
 
     def file(self, role: str) -> Path:
         return self.home.folder("run") / f"{self.name}.{role}"
+
+
+def proxy_exemptions() -> dict[str, str]:
+    """Where a proxy is set, the variables that keep requests for our loopback servers from going to it."""
+    if not any(os.environ.get(name) for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")):
+        return {}
+    exempt = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    hosts = "*" if exempt == ["*"] else ",".join(dict.fromkeys(filter(None, [*exempt, "127.0.0.1"])))
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
 
 
 def revive_pinned(home: Home) -> bool:

@@ -69,13 +69,13 @@ class BatchResult:
 
 
 def read_batch(ledger: Ledger, batch_id: str) -> BatchResult | None:
-    columns = batches.c["id", "state", "flow_run_id", "started_at", "ended_at"]
+    columns = batches.c["state", "flow_run_id", "started_at", "ended_at"]
     with ledger.reading() as connection:
         batch = connection.execute(sa.select(*columns).filter_by(id=batch_id)).first()
-        return (
-            BatchResult(*batch, tasks=_read_tasks(connection, tasks.c.batch_id == batch_id))
-            if batch
-            else None
+        if batch is None:
+            return None
+        return BatchResult(
+            batch_id, **batch._asdict(), tasks=_read_tasks(connection, tasks.c.batch_id == batch_id)
         )
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from pathlib import Path
 from statistics import fmean
 
 from jointflow.errors import InputError, Problem
@@ -86,7 +85,7 @@ def replay(
     )
 
 
-def misfits(jobs: Sequence[Job], pool: Pool, file: Path | None = None) -> list[Problem]:
+def misfits(jobs: Sequence[Job], pool: Pool, file: str | None = None) -> list[Problem]:
     """The first few jobs that are too wide for the pool, and a count of the rest."""
     reasons = {cards: never_fits(_need(cards, pool), pool) for cards in {job.cards for job in jobs}}
     wide = [job for job in jobs if reasons[job.cards]]
