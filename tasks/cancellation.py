@@ -32,7 +32,7 @@ def pass_on_cancels(api: Api, ledger: Ledger, batch_ids: Container[str]) -> None
         ~tasks.c.cancel_requested,
     )
     with ledger.reading() as connection:
-        subflows = dict(connection.execute(query).tuples().all())
+        subflows = dict(connection.execute(query).all())
     for flow_run_id in _cancelled(api, [*batches, *subflows]):
         if flow_run_id in batches:
             cancel_batch(ledger, batches[flow_run_id])

@@ -30,7 +30,7 @@ from jointflow.tasks.slots import RENEW_EVERY_S, release_freed, renew_leases, re
 
 current_batch: ContextVar[LiveBatch] = ContextVar("current_batch")
 
-_TICK_S = 0.05
+_TICK_S, _LONGEST_PAUSE_S, _PAUSE_PER_WORK = 0.05, 5.0, 12
 _PREFECT_CHORES_S = 2.0
 _SLOT_PATIENCE_S = 3.0  # the slots of the card's last task may be on their way back
 
@@ -68,7 +68,10 @@ class LiveBatch:
     async def keep_ticking(self) -> None:
         while not self.abandoned:
             await self.tick()
-            await asyncio.sleep(_TICK_S)
+            # A tick costs more the longer the queue is. Pausing in proportion keeps a batch's time linear.
+            await asyncio.sleep(
+                min(max(_TICK_S, _PAUSE_PER_WORK * self.dispatcher.last_tick_cpu_s), _LONGEST_PAUSE_S)
+            )
 
     async def tick(self) -> None:
         async with self._ticking:
@@ -93,7 +96,8 @@ class LiveBatch:
                 await self._despite_trouble(self.dispatcher.put_back, attempt.task_id)
                 break
             await asyncio.sleep(0.1)
-        await self.tick()
+        if address is None:
+            await self.tick()
         return address
 
     async def stand_aside(self, task_id: str) -> None:

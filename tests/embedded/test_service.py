@@ -22,8 +22,7 @@ def test_a_service_is_restarted_when_it_dies_and_stops_after_its_last_user(store
             first = store.process()
         assert store.is_ready()
         first.kill()
-        second = wait_for(store.process)
-        assert second.pid != first.pid
+        second = wait_for(lambda: (now := store.process()) and now.pid != first.pid and now)
     assert not is_alive(second.pid) and not store.is_kept()
 
 

@@ -121,7 +121,7 @@ def test_overdue_nights_run_once_and_never_pile_up_and_up_reconciles_a_crash(up)
     )
     owner.kill()
     assert final_state(up, status["batches"][0]["flow_run_id"]) == "Crashed"
-    assert Service(up.home, "scheduler").process().pid != killed and is_alive(trainer["pid"])
+    assert wait_for(Service(up.home, "scheduler").process).pid != killed and is_alive(trainer["pid"])
     (up.folder / "go").touch()
     assert final_state(up, by_prefix(status)["held"]["flow_run_id"]) == "Completed"
     wait_for(lambda: up.slots_in_use() == 0)

@@ -1,5 +1,6 @@
 """`python -m jointflow.attempt ID` runs the attempt whose spec the local executor has laid in the home."""
 
+import gc
 import sys
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from jointflow.attempt.spec import AttemptSpec
 from jointflow.home import Home
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # or much of a short attempt goes to scanning boto3's models as they load
     home = Home.current()
     folder = AttemptFolder.of(home, sys.argv[1])
     spec = AttemptSpec.from_json(folder.spec.read_bytes())

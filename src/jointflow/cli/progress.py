@@ -70,7 +70,7 @@ class _Display:
     def _tasks(self) -> list[TaskStatus]:
         with suppress(JointflowError):
             if self._batch_id and (batch := read_batch(self._ledger, self._batch_id)):
-                self._pause_s = max(0.5, len(batch.tasks) / 200)
+                self._pause_s = min(max(0.5, len(batch.tasks) / 50), 30)  # reading a long batch is real work
                 live = attempt_statuses(self._ledger, self._batch_id)
                 return [describe(task, live.get(task.task_id)) for task in batch.tasks]
         return []

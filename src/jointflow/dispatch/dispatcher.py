@@ -54,10 +54,18 @@ class Dispatcher:
         self._submitting: set[str] = set()
         self._out_of_reach: dict[str, list[str]] = {"clusters": [], "servers": []}
         self._revision = -1
+        self.last_tick_cpu_s = 0.0
         self._reconsider_at = self._chores_at = 0.0
 
     def tick(self) -> bool:
         """Do all that is due, and say whether the board may have changed. One thread at a time."""
+        began = time.thread_time()
+        try:
+            return self._tick()
+        finally:
+            self.last_tick_cpu_s = time.thread_time() - began
+
+    def _tick(self) -> bool:
         rows = list(self.board.attempts.values())
         self.statuses |= advance(self._ledger, rows, may_retry=True, leave_out=self._submitting)
         now = time.monotonic()
@@ -133,7 +141,7 @@ class Dispatcher:
             .where(tasks.c.state.in_(OPEN_STATES))
         )
         with self._ledger.reading() as connection:
-            states = dict(connection.execute(query).tuples().all())
+            states = dict(connection.execute(query).all())
         attempts = {row.task_id: row for row in open_attempts(self._ledger, batch.id)}
         waiting = {task.id for task in snapshot.waiting}
         next_up = [

@@ -36,7 +36,7 @@ def collect_garbage(
     with ledger.reading() as connection:
         rows = connection.execute(_ATTEMPTS).all()
         in_use = connection.execute(_OPEN_TASKS).all()
-        reused = set(dict(connection.execute(_RESULTS_USED).tuples().all()).values())
+        reused = set(dict(connection.execute(_RESULTS_USED).all()).values())
         own_batches = set(connection.execute(sa.select(batches.c.id)).scalars())
     kept_ids = _kept(rows, in_use, time.time() - max(keep_s, min_age_s)) | reused
     kept = [row for row in rows if row.id in kept_ids]

@@ -143,7 +143,7 @@ def task_attempts(ledger: Ledger, name: str, batch_id: str | None = None) -> Seq
     )
     with ledger.reading() as connection:
         reused_at = dict(
-            connection.execute(reuses.filter_by(batch_id=batch_id) if batch_id else reuses).tuples().all()
+            connection.execute(reuses.filter_by(batch_id=batch_id) if batch_id else reuses).all()
         )
         rows = [
             row
