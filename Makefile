@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/jointflow demo
 
 test: install-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,16 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests go to one worker, and so do all that share the Ray and Slurm clusters."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(
+            pytest.mark.xdist_group(folder if folder == "clusters" else f"{folder}.{item.path.stem}")
+        )
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     from jointflow.home import Home
