@@ -7,7 +7,7 @@ from alembic.migration import MigrationContext
 
 from jointflow.errors import InputError
 from jointflow.home import Home
-from jointflow.ledger.database import VERSION_TABLE, Ledger, LedgerError
+from jointflow.ledger.database import SCHEMA_VERSION, VERSION_TABLE, Ledger, LedgerError
 from jointflow.ledger.drains import drain, drained_names
 from jointflow.ledger.moving import use_site_database
 from jointflow.ledger.schema import metadata, queue_clock
@@ -33,6 +33,19 @@ def test_the_migrations_give_the_schema_that_the_code_expects(ledger):
     with ledger.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []
+
+
+def test_the_migrations_run_on_sqlite_too_and_end_at_the_version_of_a_new_ledger(home):
+    migrated = Ledger(sa.create_engine(f"sqlite:///{home.folder() / 'migrated.db'}"))
+    for ledger in (migrated, Ledger.open(home)):
+        ledger.migrate()
+        with ledger.reading() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            assert (context.get_current_revision(), compare_metadata(context, metadata)) == (
+                SCHEMA_VERSION,
+                [],
+            )
+        assert ledger.revision() == 0
 
 
 def test_writers_never_overlap(ledger):

@@ -7,19 +7,22 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any
 
 from jointflow.errors import InputError, JointflowError
+
+if TYPE_CHECKING:  # rich is imported where it is used, since `--help` needs none of it
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 400  # so that a table in a log file keeps each row on one line
 
 
 def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
         stderr=stderr, markup=False, highlight=False, emoji=False, width=None if terminal else _PIPED_WIDTH
@@ -37,6 +40,9 @@ def notice(message: object, style: str = "yellow") -> None:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
     """A plain table. The columns named in `right` are aligned right."""
+    from rich.table import Table
+    from rich.text import Text
+
     result = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         result.add_column(as_text(header), justify="right" if header in right else "left", overflow="fold")
@@ -61,6 +67,8 @@ def print_error(error: JointflowError, as_json: bool) -> None:
 
 
 def as_text(value: object, style: str = "") -> Text:
+    from rich.text import Text
+
     return Text("" if value is None else _CONTROL_CHARACTERS.sub("\ufffd", str(value)), style=style)
 
 

@@ -21,6 +21,7 @@ SCHEMA_VERSION = "0001"
 _MIGRATIONS = Path(__file__).parent / "migrations"
 VERSION_TABLE = "jointflow_version"  # Prefect's server may share the database, and has Alembic's usual one
 _MIGRATION_LOCK = 0x6A666C6F77
+_VERSIONS = sa.Table(VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
 _LOCK_WAIT_S = 120
 
 
@@ -45,7 +46,7 @@ class Ledger:
         sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         ledger = cls(engine)
         with FileLock(home.root / "ledger.lock"):
-            ledger._migrate()
+            ledger._bring_up_to_date()
         return ledger
 
     @staticmethod
@@ -62,7 +63,7 @@ class Ledger:
             ) from error
         ledger = Ledger(engine)
         try:
-            ledger._migrate()
+            ledger._bring_up_to_date()
         except LedgerError as error:
             raise InputError(str(error)) from None
         return ledger
@@ -94,14 +95,26 @@ class Ledger:
         with self.reading() as connection:
             return connection.execute(sa.select(schema.queue_clock.c.revision)).scalar_one()
 
-    def _migrate(self) -> None:
+    def _bring_up_to_date(self) -> None:
         with self.reading() as connection:
-            if sa.inspect(connection).has_table(VERSION_TABLE):
-                version = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-                if version == SCHEMA_VERSION:
-                    return
-                if version and version > SCHEMA_VERSION:
-                    raise LedgerError(f"{self._where} was written by a newer jointflow. Upgrade this one.")
+            known = sa.inspect(connection).has_table(VERSION_TABLE)
+            version = connection.scalar(sa.select(_VERSIONS.c.version_num)) if known else None
+        if version and version > SCHEMA_VERSION:
+            raise LedgerError(f"{self._where} was written by a newer jointflow. Upgrade this one.")
+        if version is None and not self.is_shared:
+            self._create()
+        elif version != SCHEMA_VERSION:
+            self.migrate()
+
+    def _create(self) -> None:
+        """As the migrations would, without the half second that importing Alembic adds to a first `plan`."""
+        with self._explained(), self.engine.begin() as connection:
+            schema.metadata.create_all(connection)
+            _VERSIONS.create(connection, checkfirst=True)
+            connection.execute(_VERSIONS.insert().values(version_num=SCHEMA_VERSION))
+            connection.execute(schema.queue_clock.insert().values(id=1, revision=0))
+
+    def migrate(self) -> None:
         from alembic import command, config  # slow to import, and seldom needed
 
         settings = config.Config()
