@@ -60,6 +60,8 @@ def test_yaml_examples_are_read_without_faults(page, tmp_path):
     for text in blocks(page, "yaml"):
         (file := tmp_path / "example.yaml").write_text(text, encoding="utf-8")
         document = yaml.safe_load(text)
+        if isinstance(document, dict) and "params" in document:  # part of a task
+            document = [{"prefix": "A", "dataset_name": "data", **document}]
         if isinstance(document, list) and "prefix" in document[0]:
             file.write_text(yaml.safe_dump(document := {"tasks_config": document}), encoding="utf-8")
         if document:
