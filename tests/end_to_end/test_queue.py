@@ -119,10 +119,11 @@ def test_two_heads_on_one_postgresql_ledger_never_double_book(tmp_path, postgres
                 mixed(name, gate), name=name, database="${DATABASE}", store=str(tmp_path / "store")
             )
             batches.append(head.json("run", "--detach", "--config", config))
+        # One Prefect database too. Asked now, since a head's server stops with its batch.
+        assert heads[0].flow_run(batches[1]["flow_run_id"])["state_type"] == "RUNNING"
         gate.touch()
         wait_for(lambda: len(heads[0].stamps("end")) == 12)
         assert (heads[0].overlaps(), heads[0].most_cards_at_once()) == ([], 4)
-        assert heads[0].flow_run(batches[1]["flow_run_id"])["id"]  # one Prefect database too
         heads[0].command("status", "--watch")
         assert heads[0].json("get", "b0")["provenance"]["batch_id"] == batches[1]["batch_id"]
     finally:
