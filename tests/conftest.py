@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("fuzz", derandomize=False, deadline=None, database=None, max_examples=1000)
 settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("PREFECT_", "JOINTFLOW_"))]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from jointflow.hardware import Limit
@@ -33,6 +35,11 @@ def test_a_wait_says_why_and_for_whom(hardware, waiting, reason, behind):
 def test_a_task_that_would_fit_names_the_one_that_the_card_is_kept_for(policy):
     waits = explain(snapshot(pool(A), *BUSY, task("wide", 4, priority=1), task("x", 1, 1e4), policy=policy))
     assert waits["x"] == Wait("what is free is kept for wide", ("wide",))
+
+
+def test_a_server_that_its_cluster_has_lost_is_called_down():
+    hardware = replace(pool(A, drained=[("a", None)]), absent=frozenset("a"))
+    assert explain(snapshot(hardware, task("x")))["x"] == Wait("the servers that could hold it are down (a)")
 
 
 def test_a_task_in_line_names_those_just_ahead():

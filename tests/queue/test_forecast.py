@@ -3,7 +3,7 @@ import random
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jointflow.queue.forecast import Forecaster
@@ -97,6 +97,7 @@ def test_four_intervals_in_five_hold_for_recurring_tasks(noise):
         st.tuples(st.sampled_from(["", "a", "b"]), st.integers(0, 2), st.floats(-1, 1e12) | st.just(math.nan))
     ),
 )
+@example([1.0, 1e-229, 1e-309], [])
 def test_an_estimate_is_always_positive_finite_and_ordered(reference, runs):
     forecaster = Forecaster(reference)
     for name, cards, seconds in [*runs, ("a", 1, 0)]:

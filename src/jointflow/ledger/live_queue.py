@@ -96,11 +96,12 @@ class LiveQueue:
     def _current_pool(self, connection: sa.Connection) -> Pool:
         hardware = self._live_hardware(connection)
         unreached = list(filter(None, connection.execute(_OUT_OF_REACH).scalars()))
-        absent = {(server, None) for each in unreached for server in each["servers"]}
+        absent = frozenset(server for each in unreached for server in each["servers"])
         pool = Pool(
             clusters={key: cluster for clusters, _ in hardware for key, cluster in clusters.items()},
             limits=lowered(connection, merge_limits(limit for _, of_batch in hardware for limit in of_batch)),
-            drained=read_drains(connection) | self.busy_elsewhere | absent,
+            drained=read_drains(connection) | self.busy_elsewhere | {(name, None) for name in absent},
+            absent=absent,
             down=frozenset(key for each in unreached for key in each["clusters"]),
         )
         if pool != self._pool:  # the scheduling function keeps its tables on the object

@@ -17,7 +17,7 @@ def rank(snapshot: Snapshot) -> list[Waiting]:
     """The waiting tasks in the order that the policy would take them, were all ready and all to fit."""
     policy, now = snapshot.policy, snapshot.now
     order.check_policy(policy)
-    chains = order.chains({task.id: task for task in snapshot.waiting}) if policy == "makespan" else {}
+    chains = order.chains(snapshot.waiting) if policy == "makespan" else {}
     return sorted(
         snapshot.waiting, key=lambda task: order.sort_key(policy, task, now, chains.get(task.id, 0))
     )

@@ -133,10 +133,13 @@ class _Hindrances:
             return f"cluster {_listed(down)} can't be reached"
         if (shape := self._lifted(2, need)).servers:
             names = {Layout.of(pool).names[server] for server in members(shape.servers)}
+            if names <= pool.absent:
+                return f"the servers that could hold it are down ({_listed(sorted(names))})"
             drained = [
                 name if card is None else f"{name}:{card}" for name, card in pool.drained if name in names
             ]
-            return f"the hardware that could hold it is drained ({_listed(sorted(drained))})"
+            state = "drained or down" if names & pool.absent else "drained"
+            return f"the hardware that could hold it is {state} ({_listed(sorted(drained))})"
         if (shape := self._lifted(3, need)).servers:
             needed = shape.reach.limits.items()
             low = [(pool.limits[at], amount) for at, amount in needed if pool.limits[at].capacity < amount]

@@ -87,9 +87,9 @@ class Fitter:
         return shape
 
     def count(self, reach: Reach, change: int) -> None:
-        """Note that a task has begun, or ceased, to wait for this hardware."""
+        """Note that tasks have begun, or ceased, to wait for this hardware."""
         reach.waiting += change
-        if reach.waiting < 2:
+        if reach.waiting in (0, change):
             self._changed.add(reach)
 
     def weigh_demand(self) -> None:

@@ -33,7 +33,7 @@ class Forecaster:
     """Learns from runs in the order that they ended. Stand-in runs and runs on cards never mix."""
 
     def __init__(self, reference_gpu_s: Sequence[float]) -> None:
-        ordered = sorted(value for value in reference_gpu_s if 0 < value < math.inf)
+        ordered = sorted(max(value, _SHORTEST_S) for value in reference_gpu_s if 0 < value < math.inf)
         reference = _NO_REFERENCE
         if ordered:
             low, median, high = (math.log(_quantile(ordered, share)) for share in (0.1, 0.5, 0.9))

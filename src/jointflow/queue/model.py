@@ -81,6 +81,7 @@ class Pool:
     limits: tuple[Limit, ...] = ()
     drained: frozenset[tuple[str, int | None]] = frozenset()  # (server, card); None is the whole server
     down: frozenset[str] = frozenset()  # clusters that can't be reached now
+    absent: frozenset[str] = frozenset()  # the servers among the drained that their cluster has lost
 
 
 @dataclass(frozen=True)

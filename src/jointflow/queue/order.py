@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -54,8 +54,9 @@ def claim(policy: str, task: Waiting, now: float) -> Claim:
     return Claim.OVER_LOWER
 
 
-def chains(waiting: Mapping[str, Waiting]) -> dict[str, float]:
+def chains(tasks: Iterable[Waiting]) -> dict[str, float]:
     """For each task that others come after, how long the longest chain of them would take."""
+    waiting = {task.id: task for task in tasks}
     followers = Counter(earlier for task in waiting.values() for earlier in set(task.after))
     lengths: dict[str, float] = {}
     last = [task for task in waiting.values() if task.after and not followers[task.id]]

@@ -140,7 +140,7 @@ class _Replayer:
                 job = self._jobs[number]
                 estimate = self._forecaster.predict(self._profiles[number]) if self._learns else _UNUSED
                 task = Waiting(str(number), job.id, needs[job.cards], estimate, now, number, not_before=now)
-                queue.submit([task])
+                queue.submit(task)
             for holder in queue.start() if queue.waiting else ():
                 job = self._jobs[int(holder.id)]
                 runs[holder.id] = Run(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
@@ -52,22 +53,16 @@ class Queue:
             spot = self.board.spot_of(each.need, each.placement)
             self.board.take(spot)
             self.running[each.id] = Holder(each.id, each.name, each.estimate, each.started_at, spot)
-        tasks = {task.id: task for task in snapshot.waiting}
-        self.chains = order.chains(tasks) if self.policy == "makespan" else {}
-        self.submit(tasks.values())
+        self.chains = order.chains(snapshot.waiting) if self.policy == "makespan" else {}
+        self._form_lines(snapshot.waiting)
 
-    def submit(self, tasks: Iterable[Waiting]) -> None:
-        entries = {task.id: Entry(task, self.fitter.shape(task.need, task.avoid)) for task in tasks}
-        self.waiting |= entries
-        for entry in entries.values():
-            for earlier in entry.task.after:
-                if earlier in self.waiting or earlier in self.running:
-                    entry.unfinished += 1
-                    self._followers.setdefault(earlier, []).append(entry)
-            if entry.shape.servers:
-                self.fitter.count(entry.shape.reach, 1)
-                self._line_up(entry)
-        self._untimed += entries.values()
+    def submit(self, task: Waiting) -> None:
+        entry = self.waiting[task.id] = Entry(task, self.fitter.shape(task.need, task.avoid))
+        self._untimed.append(entry)
+        self._follow_earlier(entry)
+        if entry.shape.servers:
+            self.fitter.count(entry.shape.reach, 1)
+            self._line_up(entry)
 
     def revise(self, task_id: str, estimate: Estimate) -> None:
         entry = self.waiting[task_id]
@@ -122,6 +117,34 @@ class Queue:
             if place < len(line := self.lines[shape]):
                 heappush(heap, line[place])
         return started
+
+    def _form_lines(self, tasks: Iterable[Waiting]) -> None:
+        """As `submit` for each, but a line at a time: a live decision begins with this."""
+        shape_of, policy, now, chains = self.fitter.shape, self.policy, self.now, self.chains
+        alike: dict[Shape, list[Entry]] = defaultdict(list)
+        for task in tasks:
+            entry = self.waiting[task.id] = Entry(task, shape_of(task.need, task.avoid))
+            alike[entry.shape].append(entry)
+        self._untimed += self.waiting.values()
+        for shape, entries in alike.items():
+            line = []
+            for entry in entries:
+                task = entry.task
+                if task.after:
+                    self._follow_earlier(entry)
+                if shape.servers and not entry.unfinished and task.not_before <= now:
+                    entry.key = order.sort_key(policy, task, now, chains.get(task.id, 0.0) if chains else 0.0)
+                    line.append(entry.key)
+            if shape.servers:
+                self.fitter.count(shape.reach, len(entries))
+                self.lines[shape] = sorted(line)
+                self._moved.add(shape)
+
+    def _follow_earlier(self, entry: Entry) -> None:
+        for earlier in entry.task.after:
+            if earlier in self.waiting or earlier in self.running:
+                entry.unfinished += 1
+                self._followers.setdefault(earlier, []).append(entry)
 
     def _set_timers(self) -> None:
         """Put off until time passes, which it never does in a single decision."""
