@@ -52,9 +52,8 @@ async def _ship(
     folder = planned.choice.program.folder
     try:
         staged = await asyncio.wrap_future(stager.dataset(shipment, recipe))
-        return staged.digest, await asyncio.wrap_future(
-            stager.code(folder, shipment.store)
-        ) if folder else None
+        code_hash = await asyncio.wrap_future(stager.code(folder, shipment.store)) if folder else None
+        return staged.digest, code_hash
     except JointflowError as error:
         return error
     except Exception as error:  # one dataset's surprise must not end the others' night

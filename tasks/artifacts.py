@@ -18,9 +18,7 @@ _WIDTH, _HEIGHT, _MARGIN = 640, 240, 56
 def batch_summary(batch: BatchResult) -> str:
     troubled_first = sorted(batch.tasks, key=lambda task: task.error is None)
     rows = [_row(task) for task in troubled_first[:_MOST_ROWS]]
-    parts = [f"# Batch {batch.batch_id}", f"{batch.summary}."]
-    if any(task.stand_in for task in batch.tasks):
-        parts.append("Where it says (CPU), the machine stood in for the cards: they were pretend.")
+    parts = [f"# Batch {batch.batch_id}", f"{batch.summary}.", *batch.notes]
     for sweep in dict.fromkeys(task.sweep for task in batch.tasks if task.sweep):
         points = ranked([task for task in batch.tasks if task.sweep == sweep], _final_metrics)
         ranks = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -45,9 +46,7 @@ class Subflows:
             await self.live.until(
                 lambda: self._suspension or self._next() or not (self._unstarted or self._running)
             )
-            if (
-                self._suspension
-            ):  # the flow's process is to end, and its trainers are adopted like any orphans
+            if self._suspension:  # the flow's process is to end; its trainers are adopted like any orphans
                 raise self._suspension
             await self._turn.acquire()
             if task_id := self._next():
@@ -90,9 +89,8 @@ class Subflows:
             ):
                 await self._subflow(live.batch.tasks[task_id].name, task_id, return_state=True)
         except (Exception, Abort) as error:
-            (logger().warning if failed_starts == _FAILURES_TO_WARN else logger().debug)(
-                "A subflow broke off: %r", error
-            )
+            level = logging.WARNING if failed_starts == _FAILURES_TO_WARN else logging.DEBUG
+            logger().log(level, "A subflow broke off: %r", error)
         except Pause as suspension:
             self._suspension = suspension
         self.give_up_turn(task_id)

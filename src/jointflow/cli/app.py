@@ -38,28 +38,33 @@ app = typer.Typer(
 )
 
 for command in (
-    *(
-        run.demo,
-        init.init,
-        plan.plan,
-        stage.stage,
-        run.run,
-        status.status,
-        logs.logs,
-        cancel.cancel,
-        run.retry,
-    ),
-    *(get.get, report.report, services.up, services.down, services.env, doctor.doctor, inventory.inventory),
-    *(drain.drain, simulate.simulate, gc.gc),
+    run.demo,
+    init.init,
+    plan.plan,
+    stage.stage,
+    run.run,
+    status.status,
+    logs.logs,
+    cancel.cancel,
+    run.retry,
+    get.get,
+    report.report,
+    services.up,
+    services.down,
+    services.env,
+    doctor.doctor,
+    inventory.inventory,
+    drain.drain,
+    simulate.simulate,
+    gc.gc,
 ):
     app.command()(command)
 app.add_typer(history.app, name="history")
 
 
 def main() -> None:
-    gc_module.set_threshold(
-        50_000
-    )  # the default has the collector scan Prefect's models over and over as they load
+    # The default has the collector scan Prefect's models over and over as they load.
+    gc_module.set_threshold(50_000)
     try:
         app(prog_name="jointflow")
     except JointflowError as error:

@@ -59,10 +59,8 @@ def prefect_session() -> Iterator[str]:
     import jointflow.flows  # noqa: F401  Prefect sets its logging up on import, which would drop our handler.
     from jointflow.tasks.connection import connected
 
-    handler, loggers = (
-        _Warnings(),
-        [logging.getLogger(name) for name in ("prefect.flow_runs", "prefect.jointflow")],
-    )
+    handler = _Warnings()
+    loggers = [logging.getLogger(name) for name in ("prefect.flow_runs", "prefect.jointflow")]
     for logger in loggers:
         logger.addHandler(handler)
     try:

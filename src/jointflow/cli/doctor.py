@@ -13,16 +13,15 @@ from jointflow.errors import JointflowError
 
 if TYPE_CHECKING:
     from jointflow.planning.checkup import Finding
+    from jointflow.site.model import SiteFiles
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
+@options.with_site_options
 def doctor(
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Check the site's files, store, server, executor, cards, disk and MindSpore, and say how to fix each."""
@@ -31,7 +30,7 @@ def doctor(
     from jointflow.ledger.database import Ledger
     from jointflow.planning.checkup import check_up
 
-    files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), Ledger.open())
+    files = given_or_last_site(files, Ledger.open())
     findings = [*check_up(files, Home.current(), read_block), *_check_server()]
     healthy = all(finding.verdict != "fault" for finding in findings)
     if as_json:

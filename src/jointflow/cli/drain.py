@@ -13,18 +13,17 @@ from jointflow.errors import InputError
 
 if TYPE_CHECKING:
     from jointflow.hardware import Server
+    from jointflow.site.model import SiteFiles
 
 
+@options.with_site_options
 def drain(
     what: Annotated[
         str | None, typer.Argument(metavar="[SERVER[:CARD]]", help="With none, list what is drained.")
     ] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Put it back in use.")] = False,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Take a server or a card out of use. What runs on it goes on to its end."""
@@ -43,7 +42,7 @@ def drain(
                 f"{what} is not drained. Drained: {', '.join(drains.drained_names(ledger)) or 'nothing'}."
             )
         if not undo:
-            files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), ledger)
+            files = given_or_last_site(files, ledger)
             site = load_site(files, need_tasks=False)
             if site.files != SiteFiles():  # with no site at hand there is nothing to check the name against
                 hardware = Hardware(site, Home.current())

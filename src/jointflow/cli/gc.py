@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,16 +10,17 @@ from jointflow import wording
 from jointflow.cli import options
 from jointflow.cli.output import print_json, print_table, say
 
+if TYPE_CHECKING:
+    from jointflow.site.model import SiteFiles
 
+
+@options.with_site_options
 def gc(
     delete: Annotated[bool, typer.Option("--delete", help="Remove it. Without this, only list it.")] = False,
     keep: Annotated[str, typer.Option(help="Keep the outputs of attempts this recent.")] = "30d",
     min_age: Annotated[str, typer.Option(help="Spare whatever was written this recently.")] = "24h",
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """List, or remove, abandoned uploads and what no kept attempt or current task refers to."""
@@ -35,7 +36,7 @@ def gc(
         options.parsed(*each, parse_duration) or 0 for each in (("--keep", keep), ("--min-age", min_age))
     )
     home, ledger = Home.current(), caught_up_ledger()
-    files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), ledger)
+    files = given_or_last_site(files, ledger)
     with Stores(home, read_block) as stores:
         current, _ = plan_shipments(Order(files), home, stores.open_if_any, read_block)
         found = collect_garbage(ledger, home, stores, current, keep_s, min_age_s, delete)

@@ -12,32 +12,11 @@ from jointflow.cli.output import notice, print_json, say
 from jointflow.errors import InputError
 
 _PROVENANCE = (
-    *(
-        "name",
-        "batch_id",
-        "id",
-        "number",
-        "state",
-        "reason",
-        "error",
-        "dataset",
-        "data_hash",
-        "program",
-        "params",
-    ),
-    *(
-        "code_version",
-        "code_hash",
-        "inputs",
-        "cluster",
-        "server",
-        "devices",
-        "card_type",
-        "device_type",
-        "stand_in",
-    ),
-    *("resumed", "started_at", "ended_at", "wait_s", "staging_s", "duration_s", "metrics", "output_uri"),
-)
+    "name", "batch_id", "id", "number", "state", "reason", "error",
+    "dataset", "data_hash", "program", "params", "code_version", "code_hash", "inputs",
+    "cluster", "server", "devices", "card_type", "device_type", "stand_in",
+    "resumed", "started_at", "ended_at", "wait_s", "staging_s", "duration_s", "metrics", "output_uri",
+)  # fmt: skip
 
 
 def get(

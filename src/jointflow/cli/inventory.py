@@ -30,6 +30,7 @@ class Source(StrEnum):
     SLURM = "slurm"
 
 
+@options.with_site_options
 def inventory(
     file: Annotated[
         Path | None,
@@ -53,11 +54,8 @@ def inventory(
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Let --output replace a file.")] = False,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    site_inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Show an inventory's servers and totals."""
@@ -69,7 +67,7 @@ def inventory(
         raise InputError(f"Give a file or --from, not both. To write the file: --output {file}")
     if address and Source.RAY not in (source or ()):
         raise InputError("--address goes with --from ray.")
-    files = options.site_files(config, tasks, file or site_inventory, reference, maps)
+    files = replace(files, inventory=file or files.inventory)
     servers, warnings = _ask(source, address, files) if source else _read(files)
     if source and not output:
         if _USUAL_FILE.exists() and not force:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -39,6 +40,38 @@ Only = Annotated[
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's name or prefix.")]
 Batch = Annotated[str | None, typer.Option("--batch", help="A batch's id. Default: the latest.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+_SITE_OPTIONS = {
+    "config": Config,
+    "tasks": Tasks,
+    "inventory": Inventory,
+    "reference": Reference,
+    "maps": Map,
+}
+
+
+def with_site_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer a command's `files` argument as the five site options."""
+    own = inspect.signature(command, eval_str=True, locals={"SiteFiles": object}).parameters
+    parameters = []
+    for name, parameter in own.items():
+        parameter = parameter.replace(kind=parameter.KEYWORD_ONLY)
+        if name == "files":
+            parameters += [
+                parameter.replace(name=key, annotation=option, default=None)
+                for key, option in _SITE_OPTIONS.items()
+            ]
+        else:
+            parameters.append(parameter)
+
+    def call(**given: Any) -> None:
+        files = site_files(**{name: given.pop(name) for name in _SITE_OPTIONS})
+        command(files=files, **given)
+
+    call.__name__, call.__doc__ = command.__name__, command.__doc__
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
 
 
 def site_files(

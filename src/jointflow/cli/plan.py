@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,17 +11,18 @@ from jointflow import wording
 from jointflow.cli import options
 from jointflow.cli.output import notice, print_json, print_table, say
 
+if TYPE_CHECKING:
+    from jointflow.site.model import SiteFiles
 
+
+@options.with_site_options
 def plan(
     only: options.Only = None,
     by: Annotated[
         str | None, typer.Option(metavar="TIME", help="Give the chance of ending by then, such as 08:00.")
     ] = None,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Check the site's files, and show what a batch would do. No server is started."""
@@ -34,7 +35,7 @@ def plan(
     from jointflow.planning.preview import deadline_of, preview
 
     home = Home.current()
-    order = Order(options.site_files(config, tasks, inventory, reference, maps), options.names(only))
+    order = Order(files, options.names(only))
     with Stores(home) as stores:
         made = make_plan(order, home, stores.open_if_running, refuse_faults=True)
     deadline = options.parsed(

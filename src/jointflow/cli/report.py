@@ -12,17 +12,16 @@ from jointflow.cli.output import print_json, say
 
 if TYPE_CHECKING:
     from jointflow.planning.order import Order
+    from jointflow.site.model import SiteFiles
     from jointflow.tasks.reports import PublishedReport
 
 
+@options.with_site_options
 def report(
     since: Annotated[str, typer.Option(help="A duration, a date, or all.")] = "24h",
     demo: Annotated[bool, typer.Option("--demo", help="Report on the demo's runs.")] = False,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Write the morning report: what ran, what got slower, and what to change."""
@@ -35,7 +34,7 @@ def report(
     from jointflow.site.reference import read_reference
 
     ledger = Ledger.open()
-    files = given_or_last_site(options.site_files(config, tasks, inventory, reference, maps), ledger)
+    files = given_or_last_site(files, ledger)
     # Bad input is refused before a server is started for it.
     site = load_site(files, need_tasks=False)
     read_reference(site.reference)

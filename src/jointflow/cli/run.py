@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jointflow.cli import options
 from jointflow.cli.output import notice, print_json, say
 
+if TYPE_CHECKING:
+    from jointflow.site.model import SiteFiles
+
 Detach = Annotated[bool, typer.Option("--detach", help="Return once the batch has started.")]
 
 
+@options.with_site_options
 def run(
     only: options.Only = None,
     skip_unchanged: Annotated[
@@ -20,23 +24,18 @@ def run(
         typer.Option("--skip-unchanged", help="Reuse a result whose data, code and parameters are the same."),
     ] = False,
     detach: Detach = False,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Stage the datasets and train the tasks."""
     from jointflow.cli.launch import launch
     from jointflow.planning.order import Order, is_saved_order, read_order
 
-    if config and is_saved_order(config):
-        order = read_order(config)
+    if files.config and is_saved_order(files.config):
+        order = read_order(files.config)
     else:
-        order = Order(
-            options.site_files(config, tasks, inventory, reference, maps), options.names(only), skip_unchanged
-        )
+        order = Order(files, options.names(only), skip_unchanged)
     launch(order, detach, as_json)
 
 

@@ -6,23 +6,24 @@ import shlex
 import signal
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jointflow.cli import options
 from jointflow.cli.output import notice, print_json, say
 
+if TYPE_CHECKING:
+    from jointflow.site.model import SiteFiles
 
+
+@options.with_site_options
 def up(
     detach: Annotated[
         bool, typer.Option("--detach", help="Return once it is ready, and leave it running.")
     ] = False,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Start the Prefect server and its UI, the store and the four deployments, and keep them running."""
@@ -31,7 +32,7 @@ def up(
     from jointflow.home import Home
     from jointflow.site.load import load_site
 
-    home, site = Home.current(), load_site(options.site_files(config, tasks, inventory, reference, maps))
+    home, site = Home.current(), load_site(files)
     for warning in site.warnings:
         notice(warning)
     standing = bring_up(site, home, notice)

@@ -16,7 +16,7 @@ from jointflow.wording import counted, duration
 if TYPE_CHECKING:
     from jointflow.queue.model import Pool
     from jointflow.queue.replay import Job, Replay
-    from jointflow.site.model import Site
+    from jointflow.site.model import Site, SiteFiles
 
 _FIGURES = {
     "mean_jct_s": "mean completion",
@@ -26,6 +26,7 @@ _FIGURES = {
 }
 
 
+@options.with_site_options
 def simulate(
     trace: Annotated[
         Path | None,
@@ -52,11 +53,8 @@ def simulate(
     schedule: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write each job's start and end.")
     ] = None,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Replay past jobs through the scheduler, under each policy or on other hardware."""
@@ -67,10 +65,10 @@ def simulate(
 
     if policy is not None:
         check_policy(policy := policy.lower())
-    if gpus is not None and inventory:
+    if gpus is not None and files.inventory:
         raise InputError("Give --gpus or --inventory, not both.")
     _check_destination(schedule, trace)
-    site = load_site(options.site_files(config, tasks, inventory, reference, maps), need_tasks=False)
+    site = load_site(files, need_tasks=False)
     jobs = _jobs(trace, since, site)
     pool = _pool(site, gpus, add or [], remove or [])
     if problems := misfits(jobs, pool, str(trace) if trace else None):

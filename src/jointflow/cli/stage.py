@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from jointflow import wording
 from jointflow.cli import options
 from jointflow.cli.output import notice, print_json, print_table, say
 
+if TYPE_CHECKING:
+    from jointflow.site.model import SiteFiles
 
+
+@options.with_site_options
 def stage(
     only: options.Only = None,
-    config: options.Config = None,
-    tasks: options.Tasks = None,
-    inventory: options.Inventory = None,
-    reference: options.Reference = None,
-    maps: options.Map = None,
+    *,
+    files: SiteFiles,
     as_json: options.Json = False,
 ) -> None:
     """Send the datasets to the store, and train nothing."""
@@ -25,7 +28,7 @@ def stage(
     from jointflow.site.load import read_site
 
     home = Home.current()
-    files = read_site(options.site_files(config, tasks, inventory, reference, maps))[0].files
+    files = read_site(files)[0].files
     order = Order(files, options.names(only))
     with Stores(home, read_block, notice) as stores:
         stores.check(

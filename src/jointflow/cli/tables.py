@@ -36,5 +36,5 @@ def status_table(tasks: Sequence[TaskStatus]) -> Table:
 def print_batch(batch: BatchResult) -> None:
     console().print(status_table([describe(task) for task in batch.tasks]))
     say(f"Batch {batch.batch_id}: {batch.summary}.")
-    if any(task.stand_in for task in batch.tasks):
-        say("Where it says (CPU), the machine stood in for the cards: they were pretend.")
+    for note in batch.notes:
+        say(note)

@@ -64,6 +64,16 @@ class BatchResult:
         counts = Counter(task.state for task in self.tasks)
         return ", ".join(f"{counts[state]} {state}" for state in State if counts[state]) or "no tasks"
 
+    @property
+    def notes(self) -> list[str]:
+        """What a table of its tasks needs beside it."""
+        stood_in = any(task.stand_in for task in self.tasks)
+        return (
+            ["Where it says (CPU), the machine stood in for the cards: they were pretend."]
+            if stood_in
+            else []
+        )
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
