@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from contextvars import copy_context
 from typing import Any
 
 import httpx
 from prefect.context import AsyncClientContext
 from prefect.exceptions import TerminationSignal
 
+from jointflow.background import in_background
 from jointflow.dispatch.batch import Batch
 from jointflow.endings import State
 from jointflow.ledger.batches import cancel_batch, finish_if_done, is_cancelled
@@ -33,7 +32,8 @@ def fan_out(batch: Batch, subflow: Callable[..., Awaitable[Any]]) -> BatchResult
     with Api(batch.home) as api, closing(Stager(batch.home, batch.stores)) as stager:
         live = LiveBatch(batch, api)
         try:
-            _wait(live, _in_a_thread(lambda: asyncio.run(_run(live, stager, subflow))))
+            # Signals are raised in the main thread at any line, so that one does nothing but wait.
+            _wait(live, in_background(lambda: asyncio.run(_run(live, stager, subflow))))
         finally:
             live.abandon()
     finish_if_done(batch.ledger, batch.id)
@@ -78,21 +78,6 @@ async def _keep_admitting(live: LiveBatch, stager: Stager) -> None:
             stager.forget_finished()
             admitting.update(task_ids := unstaged())
             group.create_task(admit_some(task_ids))
-
-
-def _in_a_thread(function: Callable[[], None]) -> Future[None]:
-    """Signals are raised in the main thread at any line, so that one does nothing but wait."""
-    outcome: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            function()
-            outcome.set_result(None)
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[run], name="fan-out", daemon=True).start()
-    return outcome
 
 
 def _wait(live: LiveBatch, outcome: Future[None]) -> None:

@@ -1,6 +1,7 @@
 """`python -m jointflow.attempt ID` runs the attempt whose spec the local executor has laid in the home."""
 
 import gc
+import os
 import sys
 from dataclasses import replace
 
@@ -18,3 +19,4 @@ if __name__ == "__main__":
     if spec.secret_env:  # the rest stays, in case another process has to finish saving
         atomic.write_text(folder.spec, replace(spec, secret_env={}).to_json(), mode=0o600)
     run_attempt(spec, folder, home)
+    os._exit(0)  # without waiting for transfers that a stop abandoned

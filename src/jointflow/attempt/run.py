@@ -7,8 +7,9 @@ import math
 import signal
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from jointflow.attempt.log import Log
 from jointflow.attempt.metrics import Progress, read_metrics
 from jointflow.attempt.spec import AttemptSpec, AttemptStatus
 from jointflow.attempt.trainer import Ending, Trainer
+from jointflow.background import in_background
 from jointflow.endings import Reason
 from jointflow.errors import BadData, JointflowError, StoreError
 from jointflow.home import Home
@@ -91,14 +93,7 @@ class _Attempt:
         self._report(phase="fetching")
         with ExitStack() as held:
             began = time.monotonic()
-            cache = NodeCache(self.home.folder("cache"), self.spec.cache_bytes)
-            with self._stoppable():
-                data = self._patiently(
-                    lambda: held.enter_context(
-                        cache.use(self.store, self.spec.data_hash, unpack=self.spec.unpack)
-                    )
-                )
-                self._patiently(self._fetch_code_and_inputs)
+            data = self._stoppable(lambda: self._fetch(held))
             resumed = self._patiently(self.checkpoints.restore)
             self._report(phase="locking", fetch_s=time.monotonic() - began, resumed=resumed)
             trainer = self._start_trainer(data, held)
@@ -111,6 +106,14 @@ class _Attempt:
         # A cluster signals all of a job's processes, so the trainer may be gone before we could stop it.
         if ending := self._interruption() if self.terminated else trainer.ending(self.folder.log_tail()):
             raise _Interrupted(ending)
+
+    def _fetch(self, held: ExitStack) -> Cached:
+        spec, cache = self.spec, NodeCache(self.home.folder("cache"), self.spec.cache_bytes)
+        data = self._patiently(
+            lambda: held.enter_context(cache.use(self.store, spec.data_hash, unpack=spec.unpack))
+        )
+        self._patiently(self._fetch_code_and_inputs)
+        return data
 
     def _fetch_code_and_inputs(self) -> None:
         if self.spec.code_hash:
@@ -203,21 +206,12 @@ class _Attempt:
                 time.sleep(pause_s)
                 pause_s = min(2 * pause_s, 10)
 
-    @contextmanager
-    def _stoppable(self) -> Iterator[None]:
-        """Break off a long download or unpacking, as Ctrl-C would. The cache is built to survive that."""
-
-        def check(*_: object) -> None:
-            if self._interruption():
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                self._stop_if_asked()
-
-        signal.signal(signal.SIGALRM, check)
-        signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+    def _stoppable(self, step: Callable[[], T]) -> T:
+        """A stop abandons a long download or unpacking. It dies with this process, which the cache survives."""
+        outcome = in_background(step)
+        while not wait([outcome], timeout=0.5).done:
+            self._stop_if_asked()
+        return outcome.result()
 
     def _stop_if_asked(self) -> None:
         if ending := self._interruption():
