@@ -49,6 +49,7 @@ def test_plan_finds_each_real_dataset_and_its_recipe(new_lab, shared):
     ] + ["language"] * 3
     assert (tasks["AA"]["son_code_id"], tasks["AA"]["clusters"]) == (1217, ["1790300942428540928"])
     assert len(tasks["AD"]["clusters"]) == 2 and tasks["AA"]["bytes_to_send"] == 3_157_491
+    assert plan["expected_end"] >= max(each["expected_end"] for each in tasks.values())
     limits = plan["limits"]
     assert [limits[f"jointflow-{name}"] for name in ("cards", "owner-campus", "owner-group")] == [
         263,

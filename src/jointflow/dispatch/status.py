@@ -56,8 +56,9 @@ def site_status(ledger: Ledger) -> list[BatchStatus]:
             for task in batch.tasks
             for key in [task.task_id]
         ]
-        running = batch.state == State.RUNNING
-        end = BatchEnd.of(snapshot, [task.task_id for task in batch.tasks]).at(0.5) if running else None
+        ids = [task.task_id for task in batch.tasks]
+        own_slots = [slots[key] for key in ids if key in slots]
+        end = BatchEnd.of(snapshot, ids).expected(own_slots) if batch.state == State.RUNNING else None
         statuses.append(BatchStatus(batch, tasks, end))
     return statuses
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
@@ -17,7 +17,7 @@ from jointflow.ledger.tasks import variant_of
 from jointflow.planning.plan import Plan, PlannedTask
 from jointflow.queue.forecast import Forecaster
 from jointflow.queue.model import Estimate, Profile, Snapshot, Waiting
-from jointflow.queue.project import sample_ends
+from jointflow.queue.project import Slot, sample_ends
 from jointflow.wording import counted
 
 
@@ -58,6 +58,11 @@ class BatchEnd:
         """The time by which this share of the draws have ended; None if that is never."""
         moment = self.draws[min(int(share * len(self.draws)), len(self.draws) - 1)]
         return moment if moment < math.inf else None
+
+    def expected(self, slots: Iterable[Slot]) -> float | None:
+        """The median, which chance must not put before the expected end of one of its own tasks."""
+        median = self.at(0.5)
+        return median and max([median, *(slot.end for slot in slots)])
 
     def chance_by(self, deadline: float) -> float:
         return bisect_right(self.draws, deadline) / len(self.draws)

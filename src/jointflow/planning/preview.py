@@ -40,7 +40,7 @@ def preview(plan: Plan, ledger: Ledger, home: Home, deadline: float | None) -> d
         "warnings": [str(warning) for warning in plan.warnings],
         "bytes_to_send": sum(task["bytes_to_send"] for task in tasks),
         "policy": plan.site.policy,
-        "expected_end": end.at(0.5),
+        "expected_end": end.expected(slots[name] for name in estimates if name in slots),
         "expected_end_interval": [end.at(0.1), end.at(0.9)],
         "by": deadline,
         "chance": None if deadline is None else end.chance_by(deadline),
