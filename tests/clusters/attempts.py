@@ -4,7 +4,7 @@ import secrets
 from dataclasses import asdict, replace
 
 from jointflow.attempt.spec import AttemptSpec
-from jointflow.executors.opening import executor_address, open_executor
+from jointflow.executors.opening import cluster_health, executor_address, open_executor
 from jointflow.site.load import load_site
 from jointflow.site.model import SiteFiles
 from jointflow.store.trees import save_tree
@@ -23,6 +23,9 @@ class Attempts:
         self.settings = load_site(SiteFiles(config)).clusters["c1"].executor
         self.address = executor_address(self.settings, self.lab.home, self._record, self.prefix)
         self.executor = open_executor(self.address)
+
+    def is_reachable(self):
+        return self.settings.kind == "local" or cluster_health(self.settings)[0]
 
     def spec(self, params=None, **changes):
         attempt_id = secrets.token_hex(6)
@@ -46,7 +49,7 @@ class Attempts:
 
     def start(self, params=None, **changes):
         spec = self.spec(params, **changes)
-        wait_for(self.executor.is_reachable)
+        wait_for(self.is_reachable)
         self.executor.submit(spec)
         return spec
 

@@ -1,8 +1,6 @@
 """Whole batches that span Ray and Slurm, through the real command."""
 
 import json
-import os
-import sys
 
 import pytest
 import yaml
@@ -10,7 +8,7 @@ import yaml
 from jointflow.dispatch.watch import open_attempts
 from jointflow.ledger.batches import running_batches
 from jointflow.ledger.database import Ledger
-from tests.lab import TRAINER, by_prefix, task, wait_for
+from tests.lab import by_prefix, task, wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.slurm]
 
@@ -119,19 +117,12 @@ def test_inventory_is_written_from_the_clusters_and_doctor_finds_where_a_file_di
 
 @pytest.mark.acceptance
 def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, services, ray, slurm, shared):
-    """With REHEARSE set, the tests' trainer runs in place of the recipes."""
     site = {
         "tasks": str(shared / "site" / "tasks.yaml"),
         "inventory": "gpus.yaml",
         "path_map": {"D:/": str(shared / "data" / "D")},
         "clusters": clusters(ray.executor | {"grace": 20}, slurm.executor | {"grace": 20}),
     }
-    if os.environ.get("REHEARSE"):
-        mapping = yaml.safe_load((shared / "site" / "tasks.yaml").read_bytes())["cluster_mapping"]
-        text = f"JOINTFLOW_DATA={lab.folder / 'data'}"  # that trainer can't read archives
-        rehearsal = {"command": ["env", text, sys.executable, "-S", str(TRAINER)], "params": {"seconds": 10}}
-        site["code"] = {each["son_code_id"]: rehearsal for entries in mapping.values() for each in entries}
-        site["env"] = {"STAMPS": str(lab.folder / "stamps.jsonl")}
     lab.config.write_text(yaml.safe_dump(site, allow_unicode=True), encoding="utf-8")
     gpus = [*INVENTORY, {"names": "slurm2", "gpus_per_server": 2, "gpu_type": "L40", "owner": "group"}]
     (lab.folder / "gpus.yaml").write_text(yaml.safe_dump(gpus))

@@ -38,7 +38,7 @@ def test_a_wrong_token_is_named_and_not_shown(attempts, ray, tmp_path):
     refusal = LiveCluster.ask(attempts.settings, 60).refusal
 
     assert "refuses the token" in refusal and "not-the-token" not in refusal
-    assert not attempts.executor.is_reachable()
+    assert not attempts.is_reachable()
 
 
 def test_a_node_with_no_name_goes_by_its_hosts(attempts, ray):

@@ -87,10 +87,10 @@ def test_training_outlives_the_controller_and_nothing_waits_for_it(attempts, slu
     attempts.training(spec)
 
     with slurm.controller_down():
-        wait_for(lambda: not attempts.executor.is_reachable())
+        wait_for(lambda: not attempts.is_reachable())
         assert attempts.status(spec).phase == "training"
         with pytest.raises(ClusterDown, match="Slurm does not answer"):
             attempts.executor.submit(attempts.spec())
         (tmp_path / "go").touch()
         assert attempts.result(spec).reason is None
-    wait_for(attempts.executor.is_reachable)
+    wait_for(attempts.is_reachable)

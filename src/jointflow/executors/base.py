@@ -18,9 +18,6 @@ class ClusterRefuses(ClusterDown):
 
 
 class Executor(Protocol):
-    def is_reachable(self) -> bool:
-        """Whether it took questions when it was last asked."""
-
     def submit(self, spec: AttemptSpec) -> None:
         """Start the attempt, unless one with its id was started before. ClusterDown if it can't now."""
 

@@ -22,9 +22,6 @@ class LocalExecutor:
     def __init__(self, home: Home) -> None:
         self._home = home
 
-    def is_reachable(self) -> bool:
-        return True
-
     def submit(self, spec: AttemptSpec) -> None:
         folder = AttemptFolder.of(self._home, spec.id)
         self._home.folder("attempts")

@@ -53,9 +53,6 @@ class RemoteExecutor:
         self._followed: dict[str, _Followed] = {}
         self._rounds = Rounds(self._catch_up, _ROUND_S)
 
-    def is_reachable(self) -> bool:
-        return self._lookout.sighting().trouble is None
-
     def submit(self, spec: AttemptSpec) -> None:
         """A slow submission goes on in the background; if it then fails, that is the attempt's ending."""
         if (known := self._followed.get(spec.id)) and (known.submitting or known.accepted_at):
