@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import stat
 import tarfile
 import zipfile
 
@@ -74,6 +75,22 @@ def as_zip(files):
         for name, content in files.items():
             archive.writestr(name, content)
     return packed.getvalue()
+
+
+def zipped(path, files, encoding=None):
+    """With `encoding`, names are written in it and not flagged as UTF-8, as Windows and macOS do."""
+
+    class Member(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return (self.filename.encode(encoding), 0) if encoding else super()._encodeFilenameFlags()
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            member = Member(name)
+            if isinstance(content, str):
+                member.external_attr = stat.S_IFLNK << 16
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return path
 
 
 def as_tar(files):

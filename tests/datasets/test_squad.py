@@ -77,7 +77,7 @@ def test_half_a_surrogate_pair_shifts_no_offset(tmp_path):
         (with_entry("Bo.", entry("Bo", 0), entry("Bo", 0)), r"qas\[1\]: the id q is used twice"),
         (with_entry("Bo.", entry("Bo", 0) | {"answers": []}), "has no answers"),
         (with_entry("Bo.", entry("Bo", 0) | {"question": None}), '"question" is not text'),
-        (with_entry("Bo.", *["what"] * 13), "3 more questions can't be read"),
+        (with_entry("Bo.", *["what"] * 13), "And 3 more problems"),
     ],
 )
 def test_a_fault_is_named_by_its_place(tmp_path, document, message):

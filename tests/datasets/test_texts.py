@@ -32,6 +32,11 @@ FORMS = {
     "other_names.tsv": as_csv(ROWS, "\t").replace("text\tlabel", "opinion\tverdict"),
     "emotions.txt": as_csv(ROWS, ";", header=False),
     "lines.jsonl": as_lines(ROWS),
+    "notepad.csv.txt": as_csv(ROWS),
+    "joined.csv": "".join(f"\ufeff{as_csv(part)}" for part in (ROWS[:9], ROWS[9:])) + "\x1a",
+    "commas.jsonl": as_lines(ROWS).replace("\n", ",\n"),
+    "indented.jsonl": as_lines(ROWS).replace("{", " {"),
+    "jq.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "lines.json": as_lines(ROWS),
     "lines.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),
     "array.json": json.dumps(ROWS, indent=1),
@@ -165,3 +170,21 @@ def test_training_rows_that_repeat_held_out_ones_are_dropped(tmp_path):
 def test_what_cannot_be_classified_is_refused_with_its_cause(tmp_path, content, params, message):
     with pytest.raises(BadData, match=message):
         read_texts(write(tmp_path, {"a.csv": content}), ColumnOptions(**params), Tally())
+
+
+def test_what_a_spreadsheet_adds_is_counted_and_makes_no_class(tmp_path):
+    text = as_csv(ROWS) + "a text of its own,#N/A\n#NAME?,good\nanother text,ｇｏｏｄ\nTotal,19\n"
+    dataset = read(write(tmp_path, {"rows.csv": text}), "text")
+    assert dataset.classes() == ["bad", "good"]
+    assert sorted(problem.line for problem in dataset.tally.unreadable) == [33, 35]
+    assert dataset.tally.counts["unlabelled_rows"] == 1
+
+
+def test_a_class_of_one_row_is_pointed_out(tmp_path):
+    dataset = read(write(tmp_path, {"rows.csv": as_csv(ROWS) + "a text of its own,godo\n"}), "text")
+    assert "rows.csv:32  No other row has the label 'godo'." in dataset.notes()
+
+
+def test_a_workbook_among_the_files_is_reported(tmp_path):
+    dataset = read(write(tmp_path, {"rows.csv": as_csv(ROWS), "more.xlsx": b"PK\3\4"}), "text")
+    assert [problem.file for problem in dataset.tally.skipped_files] == ["more.xlsx"]

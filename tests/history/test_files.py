@@ -184,3 +184,28 @@ def test_parquet_of_a_newer_version_is_refused(tmp_path):
     pq.write_table(pa.table({"job_id": ["1"]}, metadata={"jointflow.history": "2"}), tmp_path / "new.parquet")
     with pytest.raises(InputError, match="newer jointflow"):
         read_history(tmp_path / "new.parquet")
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r":2 .*rounded its id to 1\.79E\+18"):
+        read(tmp_path, HEADER + "1.79E+18,a,2025/1/1 0:00,1,60,completed\n")
+
+
+def test_chinese_states_are_read_and_a_row_of_totals_is_counted(tmp_path):
+    history = read(tmp_path, HEADER + "1,a,2025/1/1 0:00,1,60,已完成\n合计,,,1,60,\n", "gbk")
+    assert [run.state for run in history.runs] == ["completed"]
+    assert history.skipped == {"row of totals": 1}
+
+
+@pytest.mark.parametrize(("rows", "steps"), [([("41.0", "mei")], 0), ([("41", "mei"), ("41", "")], 1)])
+def test_jobs_and_steps_stay_apart_when_their_ids_were_saved_as_numbers(tmp_path, rows, steps):
+    lines = "".join(f"{job_id},{user},COMPLETED,2025/1/1 0:00,0:01:00\n" for job_id, user in rows)
+    history = read(tmp_path, "JobID,User,State,Start,Elapsed\n" + lines)
+    assert [(run.job_id, run.duration_s) for run in history.runs] == [("41", 60)]
+    assert history.skipped["job steps"] == steps
+
+
+@pytest.mark.parametrize("elapsed", ["0.0423", "3.600"])
+def test_an_elapsed_time_that_a_spreadsheet_changed_is_not_taken_for_seconds(tmp_path, elapsed):
+    with pytest.raises(InputError, match="neither whole seconds nor a time"):
+        read(tmp_path, f"JobID;State;Start;Elapsed\n41;COMPLETED;2025/1/1 0:00;{elapsed}\n")

@@ -127,3 +127,35 @@ def test_any_text_gives_a_document_or_a_message(text):
     with suppress(InputError):
         root = parse_document(text, FILE).root
         assert root is None or 1 <= root.line <= text.count("\n") + 2
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "said"),
+    [
+        ("a: 1\ntag: run #3\n", 2, "read as a comment"),
+        ("colour: #ff0000\n", 1, "read as a comment"),
+        ("user: ann\n  retries:3\n", 2, "joined to the value above"),
+        ("a: [python\n  train.py]\n", 2, "joined to the value above"),
+        ('a: "scripts\\train.py"\n', 1, "one control character"),
+    ],
+)
+def test_what_yaml_silently_does_to_a_value_gets_a_warning(text, line, said):
+    [warning] = parse_document(text, FILE).warnings
+    assert warning.line == line
+    assert said in warning.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: b # 3 of them",
+        "a: 1 #2",
+        "a: b #注释",
+        "a: #note\n  b: 1",
+        "a: g1,\n  g2",
+        'a: "\\t"',
+        "a: 'b #3'",
+    ],
+)
+def test_ordinary_comments_and_escapes_get_no_warning(text):
+    assert parse_document(text, FILE).warnings == ()

@@ -20,7 +20,7 @@ def test_western_text_is_not_taken_for_chinese(text, encoding):
     assert decode(text.encode(encoding), "file") == text
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
 @example("k: ½")
 @example("k: 模型…°C")
 @example("k: 1,×name_×")
@@ -64,3 +64,24 @@ def test_utf8_with_a_damaged_byte_is_refused_by_line():
     data = "名字\n数据集的位置在这里\n".encode() + "训练".encode()[:-1] + b"\n"
     with pytest.raises(InputError, match=r"names\.csv:3  Is UTF-8, but with damaged bytes"):
         decode(data, "names.csv")
+
+
+@pytest.mark.parametrize("word", ["Größe", "Grüße", "Conceição", "ääni", "“café”"])
+def test_accents_in_pairs_are_not_taken_for_chinese(word):
+    assert decode(f"owner: {word}\n".encode("cp1252"), "file") == f"owner: {word}\n"
+
+
+@pytest.mark.parametrize("word", ["A组", "A组B", "GPU数量", "张a", "鑫", "陈堃"])
+def test_chinese_beside_plain_letters_is_not_taken_for_accents(word):
+    assert decode(f"owner: {word}\n".encode("gbk"), "file") == f"owner: {word}\n"
+
+
+def test_files_joined_on_windows_are_one_text():
+    part = "a,b\r\n".encode("utf-8-sig")
+    assert decode(part + part + b"\x1a", "file") == "a,b\na,b\n"
+
+
+def test_a_file_with_too_many_lines_is_refused(tmp_path):
+    (tmp_path / "long").write_text("x\n" * 4)
+    with pytest.raises(InputError, match="limit of 3 lines"):
+        read_text(tmp_path / "long", max_lines=3)

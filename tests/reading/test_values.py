@@ -83,3 +83,14 @@ def test_any_text_gives_a_finite_value_or_a_message(text):
     for parse in (parse_number, parse_duration, parse_size, parse_moment):
         with suppress(ValueError):
             assert isfinite(parse(text))
+
+
+@pytest.mark.parametrize("day_first", [None, True])
+@pytest.mark.parametrize("text", ["25/3/1 2:15", "25-03-01 02:15"])
+def test_a_short_year_that_could_be_first_is_refused(text, day_first):
+    with pytest.raises(ValueError, match="year first or last"):
+        parse_moment(text, UTC, day_first=day_first)
+
+
+def test_a_short_year_after_month_and_day_is_read():
+    assert parse_moment("1/31/25 12:00", UTC) == NOON

@@ -108,7 +108,7 @@ def test_what_is_not_needed_only_warns(keys, said):
         ),
         ("- {names: a, gpus_per_server: 1000000000}", "from 0 to 1,024"),
         ("- {names: 'a[1-9999]', gpus_per_server: 1000}", "200,000 cards"),
-        ("name,gpus\na,\nTotal,2\n", "(?s):2  The number of cards is blank.*:3  This row is a total"),
+        ("name,gpus\na,\nTotal,2\n", ":2  The number of cards is blank"),
         ("NodeName=a Name=gpu File=/dev/nvidia0", "gres.conf"),
         ("NODELIST GRES\na gpu:a100:4(S:0-", "cut short"),
         ("index, name, uuid\n0, T4, GPU-1\n```\n", ":3  This line describes no card"),
@@ -137,3 +137,57 @@ def test_any_text_gives_distinct_cards_or_a_message(start, rest):
     with suppress(InputError):
         cards = [(server.name, card.index) for server in parse(start + rest)[0] for card in server.cards]
         assert len(set(cards)) == len(cards)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "NodeName = a Gres = gpu:4",
+        "NodeName=a Gres=gpu：4",
+        "NodeName=a Gres=“gpu:4”",
+        "NodeName=a\u3000Gres=gpu:x:3，gpu:y:1",
+        "NodeName=a Comment= Gres=gpu:4",
+    ],
+)
+def test_a_node_line_as_people_type_it_keeps_its_cards(line):
+    servers, _ = parse(f"{line}\nNodeName=b Gres=gpu:2\n")
+    assert [(server.name, len(server.cards)) for server in servers] == [("a", 4), ("b", 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("NodeName=a, b Gres=gpu:4\n", "ends in a comma"),
+        ("name,gpus,vram\na,1,40960\n", "40,960 GB; give the unit"),
+        ("GPU 0: A (UUID: GPU-1)\nGPU 0: A (UUID: GPU-2)\n", "Card 0 is listed twice"),
+    ],
+)
+def test_what_would_lose_or_inflate_cards_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name,gpus\na,1\n合计,1\n", "row of totals was left out"),
+        (
+            "  GPU 0: A (UUID: GPU-1)\n\nUnable to determine the device handle for gpu 0000:3B\n",
+            "did not answer",
+        ),
+    ],
+)
+def test_a_line_that_is_left_out_gets_a_warning(text, said):
+    [server], [warning] = parse(text)
+    assert (len(server.cards), warning.line) == (1, 3)
+    assert said in warning.message
+
+
+def test_a_lone_entry_under_a_heading_counts_beside_a_list():
+    servers, _ = parse("campus:\n- {names: a, gpus_per_server: 2}\ngroup: {names: b, gpus_per_server: 2}\n")
+    assert [server.name for server in servers] == ["a", "b"]
+
+
+def test_sizes_may_be_missing_or_have_their_unit_in_the_header():
+    servers, _ = parse("name,gpus,内存,显存（M）\na,1,512GB,40960\nb,1,N/A,\n")
+    assert [(server.memory_gb, server.cards[0].memory_gb) for server in servers] == [(512, 40), (None, None)]

@@ -55,3 +55,8 @@ def test_a_published_trace_and_its_normalised_form_agree(shared):
     raw = read_reference(Reference(shared / "traces/60_job.csv", unit="seconds"))
     assert raw == read_reference(Reference(shared / "traces/tiresias60.jobs.csv"))
     assert len(raw) == 60
+
+
+@pytest.mark.parametrize("text", ["duration,,\n5,,\n7,,\n", ",duration\n0,5\n1,7\n"])
+def test_columns_with_no_name_do_not_change_the_unit(tmp_path, text):
+    assert read(tmp_path, text) == [5, 7]

@@ -56,10 +56,7 @@ def test_a_sweep_is_a_task_for_each_point(tmp_path):
     )
     first, *rest = sound(tmp_path, tasks_text(entry)).tasks
     assert (first.name, first.prefix, first.sweep) == ("AA-t-lr=1e-3-n=1", "AA-lr=1e-3-n=1", "AA-t")
-    assert (first.program.params, first.sweep_point) == (
-        {"seed": 1, "lr": 0.001, "n": 1},
-        {"lr": 0.001, "n": 1},
-    )
+    assert first.program.params == {"seed": 1, "lr": 0.001, "n": 1}
     assert len({task.name for task in rest}) == 3
 
 
@@ -114,3 +111,34 @@ def grid(points):
 )
 def test_a_bad_task_is_named(tmp_path, entries, said):
     assert said in read(tmp_path, tasks_text(*entries))[1]
+
+
+@pytest.mark.parametrize(
+    "typed", ["０.１", "0。1", "1e－4", "0.1、0.2", "0.1 0.2", "【1】", "0.1；", "0.1#注"]
+)
+def test_a_mistyped_number_is_passed_as_text_with_a_warning(tmp_path, typed):
+    site = sound(tmp_path, tasks_text(f"prefix: AA, params: {{lr: {typed}}}"))
+    assert site.tasks[0].program.params == {"lr": typed}
+    assert [warning.message for warning in site.warnings] == [
+        f"AA: The parameter value '{typed}' is passed as text."
+    ]
+
+
+def test_a_version_that_loses_its_zero_gets_a_warning(tmp_path):
+    site = sound(tmp_path, tasks_text("prefix: AA, params: {v: 3.10, p: 0.10, day: 2025-01-31, r: 1.2.3}"))
+    assert [warning.message for warning in site.warnings] == [
+        "AA: The parameter value 3.10 is passed as the number 3.1."
+    ]
+
+
+def test_a_whole_command_line_in_brackets_is_refused_with_its_list(tmp_path):
+    _, problems = read(tmp_path, tasks_text("prefix: AA, command: [python train.py]"))
+    assert "Write command: [python, train.py]" in problems
+
+
+@pytest.mark.parametrize(
+    ("option", "warnings"), [("--lr 0.1", 1), ("——lr", 1), ("'--lr 0.1'", 0), ("--lr", 0)]
+)
+def test_an_option_that_no_program_would_know_gets_a_warning(tmp_path, option, warnings):
+    site = sound(tmp_path, tasks_text(f"prefix: AA, command: [python, train.py, {option}]"))
+    assert len(site.warnings) == warnings

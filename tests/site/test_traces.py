@@ -37,7 +37,7 @@ def test_only_the_three_amounts_are_needed(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEADER, "Has 0 jobs"),
+        (HEADER, "Has no jobs"),
         ("job_id,submit_s,duration_s\n1,0,5\n", "Has no column gpus"),
         ("job_id,name,started_at,gpus,duration_s,state\n", "jointflow history import"),
         (TRACE + "c,0,1,,,\n", ":4  duration_s is empty"),

@@ -1,36 +1,19 @@
 import gzip
 import io
 import shutil
-import stat
 import struct
 import tarfile
 import unicodedata
-import zipfile
 
 import pytest
 
 from jointflow.errors import BadData
 from jointflow.store import archives
 from jointflow.store.archives import is_archive, unpack
+from tests.datasets.builders import zipped
 from tests.store.builders import contents, noise, write
 
 FILES = {"训练/猫 (1).png": noise(3000), "empty": b"", "test/b.txt": noise(3000, 1)}
-
-
-def zipped(path, files, encoding=None):
-    """With `encoding`, names are written in it and not flagged as UTF-8, as Windows and macOS do."""
-
-    class Member(zipfile.ZipInfo):
-        def _encodeFilenameFlags(self):
-            return (self.filename.encode(encoding), 0) if encoding else super()._encodeFilenameFlags()
-
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in files.items():
-            member = Member(name)
-            if isinstance(content, str):
-                member.external_attr = stat.S_IFLNK << 16
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return path
 
 
 def tarred(path, files, compression=""):
@@ -174,3 +157,10 @@ def test_files_that_are_only_compressed_or_zipped_inside_are_left_alone(tmp_path
     write(tmp_path, {"rows.jsonl.gz": gzip.compress(b"{}\n" * 500), "rows.csv": b"BZh,PK\n"})
     zipped(tmp_path / "arrays.npz", {"x.npy": b""})
     assert [path.name for path in tmp_path.iterdir() if is_archive(path)] == []
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("训练集/狗/图1.txt", "gbk"), ("Größe/Åse ø.txt", "cp850")])
+def test_a_tar_from_windows_keeps_its_names(tmp_path, name, encoding):
+    with tarfile.open(tmp_path / "a.tar", "w", format=tarfile.GNU_FORMAT, encoding=encoding) as archive:
+        archive.addfile(tarfile.TarInfo(name), io.BytesIO())
+    assert unpacked(tmp_path / "a.tar") == {name: b""}

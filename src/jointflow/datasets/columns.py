@@ -12,7 +12,10 @@ from jointflow.datasets import names
 from jointflow.datasets.examples import ColumnOptions
 from jointflow.datasets.sheets import Sheet
 
+SPREADSHEET_ERRORS = frozenset({"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"})
+
 _LONGEST_LABEL = 80
+_NO_LABEL = {"", "-", "?", "NaN", *SPREADSHEET_ERRORS}
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def label_text(cell: Any) -> str | None:
     text = str(cell).strip()
     if text.lower() in ("true", "false"):
         return text.lower()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) if text not in ("", "-", "?") else None
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) if text not in _NO_LABEL else None
 
 
 def _choice_columns(sheet: Sheet) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from jointflow.errors import BadData, Problem
+from jointflow.reading.suggest import quoted
 from jointflow.wording import counted
 
 T = TypeVar("T")
@@ -93,7 +94,7 @@ class Dataset(Generic[T]):
 
     def notes(self) -> list[str]:
         sizes = f"{counted(len(self.train), 'training row')} and {len(self.held_out):,} held out"
-        return [*filter(None, [self.source]), f"{sizes}: {self.split}.", *self.tally.notes()]
+        return [*filter(None, [self.source]), f"{sizes}: {self.split}.", *self.tally.notes(), *self._strays()]
 
     def metrics(self) -> dict[str, Any]:
         return {"eval_examples": len(self.held_out), "split": self.split, **self.tally.metrics()}
@@ -102,3 +103,15 @@ class Dataset(Generic[T]):
         names = {str(example.label) for example in (*self.train, *self.held_out)}
         numbered = all(name.removeprefix("-").isdecimal() for name in names)
         return sorted(sorted(names), key=int) if numbered else sorted(names)
+
+    def _strays(self) -> list[str]:
+        """Among classes of many rows, a class of one is likely a slip."""
+        labelled = [example for example in (*self.train, *self.held_out) if example.label is not None]
+        counts = Counter(example.label for example in labelled)
+        if len(labelled) < 10 * len(counts):
+            return []
+        lone = [example for example in labelled if counts[example.label] == 1]
+        return [
+            str(Problem(f"No other row has the label {quoted(example.label)}.", example.file, example.line))
+            for example in lone[:_SHOWN]
+        ]

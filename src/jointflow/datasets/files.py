@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -19,8 +20,15 @@ from typing import IO, Any
 
 from jointflow import wording
 from jointflow.errors import BadData, Problem
+from jointflow.reading.archive_names import tar_name, zip_names
 
 MAX_FILE_BYTES = 2_000_000_000  # the built-in recipes hold their data in memory
+MINDRECORD = re.compile(r".*\.(mindrecord|mr)\d*", re.IGNORECASE)
+# What people may expect to be read, and what to do about it.
+UNREAD_SUFFIXES = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "Save each sheet of a workbook as CSV UTF-8."),
+    **dict.fromkeys((".rar", ".7z"), "Pack a RAR or 7z archive again as a zip or a tar."),
+}
 IMAGE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 )
@@ -28,7 +36,8 @@ IMAGE_SUFFIXES = frozenset(
 _MAX_NESTING = 3
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
+_SAVED_BY_NOTEPAD = re.compile(r"\.(csv|tsv|jsonl?)\.txt$", re.IGNORECASE)
+_LITTER = {"__macosx", "icon\r", "thumbs.db", "desktop.ini", "__pycache__"}
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 Opener = Callable[[], Any]
@@ -43,8 +52,9 @@ class Member:
 
     @property
     def plain_path(self) -> PurePosixPath:
-        """The path without `.gz` or the like."""
-        return self.path.with_suffix("") if self.path.suffix.lower() in _DECOMPRESSORS else self.path
+        """The path without `.gz` or the like, or the `.txt` that Notepad adds to `train.csv`."""
+        added = self.path.suffix.lower() in _DECOMPRESSORS or _SAVED_BY_NOTEPAD.search(self.path.name)
+        return self.path.with_suffix("") if added else self.path
 
     @property
     def suffix(self) -> str:
@@ -80,12 +90,16 @@ def members(path: Path) -> Iterator[Member]:
         yield from _expanded(Member(PurePosixPath(path.name), partial(path.open, "rb")), 0, named=False)
         return
     for folder, subfolders, names in os.walk(path):
-        subfolders[:] = sorted(name for name in subfolders if not _is_litter(name))
+        subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
         inside = PurePosixPath(Path(folder).relative_to(path))
         for name in sorted(names):
             file = Path(folder, name)
-            if not _is_litter(name) and file.is_file():
+            if not is_litter(name) and file.is_file():
                 yield from _expanded(Member(inside / name, partial(file.open, "rb")), 0)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def _expanded(member: Member, depth: int, named: bool = True) -> Iterator[Member]:
@@ -99,18 +113,19 @@ def _expanded(member: Member, depth: int, named: bool = True) -> Iterator[Member
     folder = member.plain_path.with_suffix("") if named else PurePosixPath()
     with _damage_named(member.path), member.opener() as stream:
         for inner_name, opener in _zip_entries(stream) if is_zip else _tar_entries(stream):
-            inner = PurePosixPath(inner_name.replace("\\", "/").lstrip("/"))
-            if inner.parts and not any(map(_is_litter, inner.parts)):
+            inner = PurePosixPath(inner_name.lstrip("/"))
+            if inner.parts and not any(map(is_litter, inner.parts)):
                 yield from _expanded(Member(folder / inner, opener), depth + 1)
 
 
 def _zip_entries(stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
     with zipfile.ZipFile(stream) as archive:
-        for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        entries = archive.infolist()
+        for name, entry in sorted(zip(zip_names(entries), entries, strict=True), key=lambda pair: pair[0]):
             if entry.flag_bits & 1:
                 raise zipfile.BadZipFile("it needs a password")
-            if not entry.filename.endswith(("/", "\\")):
-                yield entry.filename, partial(archive.open, entry)
+            if not name.endswith("/"):
+                yield name, partial(archive.open, entry)
 
 
 def _tar_entries(stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
@@ -121,11 +136,7 @@ def _tar_entries(stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
     with archive:
         for entry in archive:
             if entry.isfile():
-                yield entry.name, partial(archive.extractfile, entry)
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _LITTER
+                yield tar_name(entry.name), partial(archive.extractfile, entry)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from jointflow.datasets.columns import label_text
 from jointflow.datasets.examples import Example, T, Tally
 from jointflow.datasets.rows import Row
+from jointflow.reading.suggest import plain_name
 
 _PLACEHOLDER_ROWS = 20
 
@@ -24,11 +25,10 @@ def labelled(examples: Sequence[Example[T]], tally: Tally) -> list[Example[T]]:
     """The examples that have a real label, with one spelling for each class."""
     examples = without_placeholders(examples, tally)
     counts = Counter(str(example.label) for example in examples)
-    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    spelling = {_class_key(label): label for label, _ in reversed(counts.most_common())}
+    usual = {label: spelling[_class_key(label)] for label in counts}
     for example in examples:
-        label = str(example.label)
-        # Single letters differ by case in handwriting sets.
-        example.label = spelling[label.casefold()] if len(label) > 1 else label
+        example.label = usual[str(example.label)]
     classes = {example.label for example in examples}
     if len(classes) < 2:
         found = f"only the class {classes.pop()!r}" if classes else "no labelled row"
@@ -59,3 +59,9 @@ def without_placeholders(examples: Sequence[Example[T]], tally: Tally) -> list[E
     kept = [row for row in examples if row.label not in (None, unknown) and row.split not in hidden]
     tally.counts["unlabelled_rows"] += len(examples) - len(kept)
     return kept
+
+
+def _class_key(label: str) -> str:
+    """Single letters differ by case in handwriting sets."""
+    name = plain_name(label)
+    return name.casefold() if len(name) > 1 else name

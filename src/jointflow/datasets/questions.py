@@ -14,7 +14,15 @@ from typing import Any
 from jointflow.datasets.columns import Columns, for_choice, label_text
 from jointflow.datasets.examples import ColumnOptions, Dataset, Tally
 from jointflow.datasets.labels import without_placeholders
-from jointflow.datasets.rows import Row, choose_columns, fingerprint, no_columns, read_files, rows_of
+from jointflow.datasets.rows import (
+    Row,
+    choose_columns,
+    encodable,
+    fingerprint,
+    no_columns,
+    read_files,
+    rows_of,
+)
 from jointflow.datasets.splitting import divide
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -90,9 +98,7 @@ def _listed(cell: Any) -> tuple[list[str], list[str]]:
         keys = [option.get("label", option.get("key")) for option in cell]
     else:
         texts, keys = cell, []
-    options = [
-        "" if text is None else str(text).encode("utf-8", "replace").decode().strip() for text in texts
-    ]
+    options = ["" if text is None else encodable(str(text)).strip() for text in texts]
     return options, [str(key).upper() for key in keys]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from pydantic import ValidationError
 from jointflow.datasets import columns
 from jointflow.datasets.cifar import is_cifar
 from jointflow.datasets.examples import ColumnOptions
-from jointflow.datasets.files import IMAGE_SUFFIXES, Member, members
+from jointflow.datasets.files import IMAGE_SUFFIXES, MINDRECORD, UNREAD_SUFFIXES, Member, members
 from jointflow.datasets.paths import folder_classes, split_within
 from jointflow.datasets.sheets import Sheet, is_plain, may_hold_rows, read_sheet
 from jointflow.errors import BadData, InputError, Problem
@@ -23,7 +22,6 @@ _MANY_IMAGES = 100  # fewer may be a repository's figures
 _MANY_TEXTS = 20
 _SHEETS_A_SPLIT = 3
 _MOST_FILES = 30_000
-_MINDRECORD = re.compile(r".*\.(mindrecord|mr)\d*(\.db)?", re.IGNORECASE)
 # An unlabelled test split looks like running text, so that comes last.
 _PRECEDENCE = ("image", "ktnet", "choice", "text", "language")
 _HINT = "Set the task's recipe and name the columns in its params, or give it a command."
@@ -60,7 +58,7 @@ class _Look:
             self.images += 1
             return "image" if self.images >= _MANY_IMAGES else None
         has_index = member.suffix == ".db" and member.path.with_suffix("") in self.names
-        if has_index or _MINDRECORD.fullmatch(member.path.name):
+        if has_index or MINDRECORD.fullmatch(member.path.name.removesuffix(".db")):
             return "ktnet"
         if is_cifar(member):
             return "image"
@@ -92,7 +90,7 @@ class _Look:
             )
         suffixes = sorted({name.suffix.lower() or name.name for name in self.names})
         holds = f"it holds only {', '.join(suffixes[:8])}" if suffixes else "it holds no files"
-        hint = (
+        hint = next(filter(None, map(UNREAD_SUFFIXES.get, suffixes)), None) or (
             "They read images, CSV, TSV, JSON, JSON Lines, Parquet and text. For other data, give a command."
         )
         raise BadData(Problem(f"No built-in recipe fits this data: {holds}.", path, hint=hint))

@@ -12,7 +12,7 @@ from typing import Any
 from jointflow.datasets import names
 from jointflow.datasets.columns import Columns
 from jointflow.datasets.examples import ColumnOptions, Example, T, Tally
-from jointflow.datasets.files import members
+from jointflow.datasets.files import UNREAD_SUFFIXES, members
 from jointflow.datasets.paths import file_splits, split_named
 from jointflow.datasets.sheets import Prose, Sheet, is_plain, may_hold_rows, read_sheet
 from jointflow.errors import BadData, InputError, Problem
@@ -32,7 +32,7 @@ class Row:
         cell = self.cells.get(column)
         if isinstance(cell, list):
             return "\n".join(map(_turn, cell))
-        return "" if cell is None or cell != cell else _encodable(str(cell))
+        return "" if cell is None or cell != cell else encodable(str(cell))
 
     def problem(self, message: str) -> Problem:
         return Problem(message, str(self.sheet.path), self.line)
@@ -46,7 +46,13 @@ class Row:
 def read_files(path: Path, tally: Tally) -> tuple[list[Sheet], list[Prose]]:
     """Every table and text, by name. A broken table is refused, since a split could vanish with it."""
     sheets, prose = [], []
-    for member in filter(may_hold_rows, members(path)):
+    for member in members(path):
+        if hint := UNREAD_SUFFIXES.get(member.suffix):
+            tally.skipped_files.append(
+                Problem("Is in a format that is not read.", str(member.path), hint=hint)
+            )
+        if not may_hold_rows(member):
+            continue
         tally.alive(f"Reading {member.path}")
         try:
             content = read_sheet(member)
@@ -118,6 +124,11 @@ def fingerprint(texts: Sequence[str]) -> bytes:
     return hashlib.blake2b(plain.encode(), digest_size=12).digest()
 
 
+def encodable(text: str) -> str:
+    """JSON can hold half of an emoji, which UTF-8 can't. One "?" in its place keeps the offsets."""
+    return text.encode("utf-8", "replace").decode()
+
+
 def _group(cells: dict[str, Any], column: str | None) -> Hashable:
     if column:
         return None if cells.get(column) in (None, "") else str(cells[column])
@@ -128,9 +139,4 @@ def _group(cells: dict[str, Any], column: str | None) -> Hashable:
 def _turn(part: Any) -> str:
     if isinstance(part, dict):
         part = part.get("content") or part.get("value") or part.get("text") or ""
-    return _encodable(str(part))
-
-
-def _encodable(text: str) -> str:
-    """JSON can hold half of an emoji, which UTF-8 can't."""
-    return text.encode("utf-8", "replace").decode()
+    return encodable(str(part))

@@ -16,12 +16,15 @@ from jointflow.datasets.paths import split_named
 from jointflow.errors import InputError, Problem
 from jointflow.reading.tables import Table, parse_table
 from jointflow.reading.text import decode
+from jointflow.reading.values import decimal_marks, means_total
 
 SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 15
 _JSON = {".json", ".jsonl", ".ndjson"}
 _COLUMNAR = {".parquet", ".pq", ".arrow"}
 _PLAIN = {".txt", ".text", ".raw", ".tokens", ""}
+_DECODER = json.JSONDecoder(strict=False)
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
 _PAPERWORK = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|authors|citation|requirements|makefile|dockerfile)(\W.*)?"
     r"|.*submission.*|(dataset_infos?|dataset_dict|state|config|package|vocab|labels?|class(es)?)\.(json|txt)"
@@ -116,7 +119,11 @@ def _delimited(path: PurePosixPath, text: str, delimiter: str | None) -> Sheet:
     for key in names.HEADINGS.intersection(keys):
         table.find(key)  # refuses two columns of one name
     rows = [(row.line, dict(zip(keys, row.cells, strict=True))) for row in table.rows]
-    return Sheet(path, rows, has_header, list(table.unread))
+    unreadable = list(table.unread)
+    first, *rest = table.rows[-1].cells if rows else [""]
+    if means_total(first) and rest and all(not cell or decimal_marks(cell) for cell in rest):
+        unreadable.append(Problem("Is a row of totals.", str(path), rows.pop()[0]))
+    return Sheet(path, rows, has_header, unreadable)
 
 
 def _is_header(table: Table) -> bool:
@@ -153,17 +160,35 @@ def _json_records(text: str, whole: bool, sheet: Sheet) -> Iterable[tuple[int, A
     if not whole:
         return enumerate(islice(_leading_records(text), SAMPLE_ROWS), 1)
     try:
-        return enumerate(_records_of(json.loads(text, strict=False)), 1)
+        values = _json_values(text)
     except json.JSONDecodeError as error:
         raise InputError(Problem(f"Is not valid JSON: {error.msg}.", str(sheet.path), error.lineno)) from None
     except (RecursionError, ValueError):
         raise InputError(Problem("Is JSON too deep or too long to read.", str(sheet.path))) from None
+    return enumerate(_records_of(values[0]) if len(values) == 1 else _spread(values), 1)
+
+
+def _json_values(text: str) -> list[Any]:
+    """One value, or several in a row, as jq prints them and as joined files have them."""
+    values: list[Any] = []
+    at = len(text) - len(text.lstrip())
+    while at < len(text) or not values:
+        value, end = _DECODER.raw_decode(text, at)
+        values.append(value)
+        at = _BETWEEN_VALUES.match(text, end).end()  # type: ignore[union-attr]
+        if at < len(text) and text[at] not in "{[":
+            raise json.JSONDecodeError("Extra data", text, at)
+    return values
+
+
+def _spread(values: list[Any]) -> list[Any]:
+    return [record for value in values for record in (value if isinstance(value, list) else [value])]
 
 
 def _json_lines(lines: list[tuple[int, str]], sheet: Sheet) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         try:
-            yield number, json.loads(line, strict=False)
+            yield from ((number, value) for value in _json_values(line))
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "too deep or too long")
             sheet.unreadable.append(Problem(f"Is not valid JSON: {reason}.", str(sheet.path), number))
@@ -171,14 +196,13 @@ def _json_lines(lines: list[tuple[int, str]], sheet: Sheet) -> Iterator[tuple[in
 
 def _leading_records(text: str) -> Iterator[Any]:
     """The first objects of the first list of objects, in a document that is cut short."""
-    decoder = json.JSONDecoder(strict=False)
     if '"paragraphs"' in text and '"qas"' in text:  # one article of SQuAD outgrows the sample
         yield {"paragraphs": []}
         return
     found = re.compile(r"\[\s*(?=\{)").search(text)
     while found:
         try:
-            record, end = decoder.raw_decode(text, found.end())
+            record, end = _DECODER.raw_decode(text, found.end())
         except (ValueError, RecursionError):
             return
         yield record

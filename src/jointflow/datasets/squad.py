@@ -10,13 +10,12 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from jointflow import wording
 from jointflow.datasets.files import Member
+from jointflow.datasets.rows import encodable
 from jointflow.datasets.sheets import Sheet, read_sheet
 from jointflow.errors import BadData, Problem
+from jointflow.reading.suggest import abridged
 from jointflow.reading.text import decode
-
-_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,8 @@ def read_questions(path: Path) -> list[Question]:
                 raise ValueError(f"the id {question.id} is used twice")
         except ValueError as error:
             faults.append(Problem(f"{where}: {error}.", path))
-    if len(faults) > _PROBLEMS_SHOWN:
-        more = wording.counted(len(faults) - _PROBLEMS_SHOWN, "more question")
-        faults[_PROBLEMS_SHOWN:] = [Problem(f"{more} can't be read.", path)]
     if faults or not questions:
-        raise BadData(faults or Problem("Holds no questions.", path))
+        raise BadData(abridged(faults) or Problem("Holds no questions.", path))
     return list(questions.values())
 
 
@@ -83,7 +79,7 @@ def _flat_entries(path: Path) -> Iterator[tuple[str, int, str, Any]]:
     sheet = read_sheet(_member(path))
     assert isinstance(sheet, Sheet)
     if sheet.unreadable:
-        raise BadData(sheet.unreadable[:_PROBLEMS_SHOWN])
+        raise BadData(abridged(sheet.unreadable))
     titles: dict[str, int] = {}
     for line, row in sheet.rows:
         try:
@@ -147,9 +143,7 @@ def _locate(answer: str, start: Any, passage: str) -> tuple[int, int] | None:
 
 
 def _text(entry: Any, key: str) -> str:
-    value = _field(entry, key, str | int)
-    # JSON can spell half of a surrogate pair, which no tokenizer takes. One "?" keeps the offsets.
-    return str(value).encode("utf-8", "replace").decode()
+    return encodable(str(_field(entry, key, str | int)))
 
 
 def _field(entry: Any, key: str, kind: Any) -> Any:

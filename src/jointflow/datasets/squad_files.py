@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from jointflow.datasets.files import MINDRECORD, is_litter
 from jointflow.datasets.paths import split_within
 from jointflow.datasets.squad import layout_of
 from jointflow.errors import BadData, Problem
-
-_RECORDS = re.compile(r".*\.(mindrecord|mr)\d*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,12 @@ def find_files(data: Path, train_file: str | None = None, dev_file: str | None =
 
 def _visible_files(folder: Path) -> Iterator[Path]:
     for path in folder.rglob("*"):
-        parts = path.relative_to(folder).parts
-        if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in parts):
+        if path.is_file() and not any(map(is_litter, path.relative_to(folder).parts)):
             yield path
 
 
 def _is_records(file: Path) -> bool:
-    return bool(_RECORDS.fullmatch(file.name)) or file.with_name(f"{file.name}.db").is_file()
+    return bool(MINDRECORD.fullmatch(file.name)) or file.with_name(f"{file.name}.db").is_file()
 
 
 def _first_shards(files: list[Path]) -> list[Path]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from jointflow.datasets.columns import for_text
+from jointflow.datasets.columns import SPREADSHEET_ERRORS, for_text
 from jointflow.datasets.examples import ColumnOptions, Dataset, Example, Tally
 from jointflow.datasets.labels import class_of, labelled
 from jointflow.datasets.paths import folder_classes
@@ -30,6 +30,8 @@ def read_texts(path: Path, options: ColumnOptions, tally: Tally) -> Dataset[Text
         label = row.cells.get(columns.label or "")
         if not any(map(str.strip, texts)):
             tally.unreadable.append(row.problem("Has no text."))
+        elif not SPREADSHEET_ERRORS.isdisjoint(texts):
+            tally.unreadable.append(row.problem("Has a spreadsheet's error in place of its text."))
         elif isinstance(label, dict) or (isinstance(label, list) and len(label) != 1):
             tally.unreadable.append(
                 row.problem("Has no single label: the text recipe takes one class a row.")

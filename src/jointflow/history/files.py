@@ -11,9 +11,9 @@ from pathlib import Path
 from jointflow.errors import InputError, Problem
 from jointflow.history import condor, own_formats, sacct
 from jointflow.history.model import History, PastRun
+from jointflow.reading.suggest import abridged
 from jointflow.reading.tables import Table, parse_table
 from jointflow.reading.text import read_text
-from jointflow.wording import counted
 
 PROBLEMS_SHOWN = 10
 
@@ -39,11 +39,7 @@ def read_history(
     )
     # A scheduler's output has odd rows that nobody can mend. In a file of our own they are mistakes.
     if history.unreadable and (not history.runs or history.format in ("csv", "parquet")):
-        rest = history.unreadable[PROBLEMS_SHOWN:]
-        more = f"So can't {counted(len(rest), 'more row')}. " if rest else ""
-        raise InputError(
-            [*history.unreadable[:PROBLEMS_SHOWN], Problem(f"{more}Nothing was imported.", path)]
-        )
+        raise InputError([*abridged(history.unreadable), Problem("Nothing was imported.", path)])
     return history
 
 

@@ -8,21 +8,23 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jointflow.errors import Problem
-from jointflow.reading.suggest import quoted
+from jointflow.reading.suggest import plain_name, quoted
+from jointflow.reading.values import looks_rounded
 
 NEVER_STARTED = "never started"
+TOTALS = "row of totals"
 
 _LAST_MOMENT = 4_102_444_800  # the year 2100
 _MOST_CARDS = 100_000
 _STATES = {
     word: state
     for state, words in {
-        "completed": "completed complete succeeded success finished done pass passed ok",
-        "failed": "failed failure fail error crashed node_fail boot_fail out_of_memory oom special_exit",
-        "cancelled": "cancelled canceled killed removed preempted requeued revoked resizing",
-        "timeout": "timeout timed_out deadline",
-        "running": "running suspended completing configuring stopped stage_out signaling",
-        "pending": "pending waiting queued requeue_hold skipped",
+        "completed": "completed complete succeeded success finished done pass passed ok 完成 已完成 成功",
+        "failed": "failed failure fail error crashed node_fail boot_fail out_of_memory oom special_exit 失败",
+        "cancelled": "cancelled canceled killed removed preempted requeued revoked resizing 取消 已取消",
+        "timeout": "timeout timed_out deadline 超时",
+        "running": "running suspended completing configuring stopped stage_out signaling 运行中",
+        "pending": "pending waiting queued requeue_hold skipped 排队中",
     }.items()
     for word in words.split()
 }
@@ -45,6 +47,8 @@ class PastRun(NamedTuple):
         """Raises a ValueError, in words for the user, for values that no run can have."""
         if not self.job_id:
             raise ValueError("it has no job id")
+        if looks_rounded(self.job_id):
+            raise ValueError(f"a spreadsheet has rounded its id to {self.job_id}; use the file it came from")
         if not 0 <= self.gpus <= _MOST_CARDS or self.gpus != int(self.gpus):
             raise ValueError(f"{self.gpus:g} is no count of GPUs")
         if not 0 < self.started_at < _LAST_MOMENT:
@@ -69,7 +73,7 @@ class History:
 
 def parse_state(text: str) -> str:
     """One of a run's states, or pending. Slurm writes `CANCELLED by 1234`."""
-    word = re.sub(r"\s+by\b.*|\+$", "", text.strip().lower()).replace(" ", "_")
+    word = re.sub(r"\s+by\b.*|[+.]$", "", plain_name(text).strip().lower()).replace(" ", "_")
     if word not in _STATES:
         raise ValueError(f"{quoted(text)} is no state; use completed, failed, cancelled, timeout or running")
     return _STATES[word]

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from jointflow import atomic
 from jointflow.errors import InputError, Problem
-from jointflow.history.model import NEVER_STARTED, History, PastRun, parse_state
+from jointflow.history.model import NEVER_STARTED, TOTALS, History, PastRun, parse_state
 from jointflow.history.spreadsheet import iso_time, unguarded, write_csv
 from jointflow.reading.tables import Table
+from jointflow.reading.values import means_total
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,6 +39,9 @@ def read_csv(table: Table, zone: tzinfo | None) -> History:
     history = History("csv")
     for row, (started_at, gpus, duration_s, submitted_at) in zip(table.rows, figures, strict=True):
         cells = {name: unguarded(row.cells[index]) for name, index in found.items()}
+        if not cells["state"] and means_total(row.cells[0]):
+            history.skipped[TOTALS] += 1
+            continue
         try:
             state = parse_state(cells["state"])
             if state == "pending" or (started_at is None and state == "cancelled" and not duration_s):

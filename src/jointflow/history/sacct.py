@@ -8,8 +8,9 @@ from datetime import tzinfo
 
 from jointflow.errors import InputError, Problem
 from jointflow.history.model import NEVER_STARTED, History, PastRun, parse_state
+from jointflow.reading.suggest import quoted
 from jointflow.reading.tables import Table
-from jointflow.reading.values import day_orders, parse_duration, parse_moment
+from jointflow.reading.values import looks_rounded, parse_duration, parse_moment
 
 COMMAND = (
     "sacct --allusers --parsable2 --starttime now-90days "
@@ -48,14 +49,20 @@ def read_sacct(table: Table, zone: tzinfo | None) -> History:
         message = "Has no AllocTRES column, so every job counts as holding no GPU."
         history.warnings.append(Problem(message, table.file))
     # Slurm writes the year first, but a spreadsheet may have saved the file since.
-    telling = (day_orders(row.cells[found["start"]]) for row in table.rows)
-    day_first = next((orders.pop() for orders in telling if len(orders) == 1), None)
+    day_first = table.day_first(found["start"])
+    # Steps come only with their jobs, so these are whole numbers that were saved as decimals.
+    decimal_ids = all(row.cells[found["id"]].endswith(".0") for row in table.rows)
+    job: Mapping[str, str] = {}
     for row in table.rows:
         cells = {key: row.cells[index] for key, index in found.items()}
+        if decimal_ids:
+            cells["id"] = cells["id"].removesuffix(".0")
+        is_step = _is_step(cells, job)
+        job = job if is_step else cells
         try:
             if any("\n" in cell for cell in row.cells):
                 raise ValueError("a quote in it runs on over the rows after it; remove the quote")
-            if "." in cells["id"]:
+            if is_step:
                 history.skipped["job steps"] += 1
             elif run := _run(cells, zone, day_first):
                 history.runs.append(run)
@@ -64,6 +71,13 @@ def read_sacct(table: Table, zone: tzinfo | None) -> History:
         except ValueError as error:
             history.unreadable.append(Problem(f"Can't be read: {error}.", table.file, row.line))
     return history
+
+
+def _is_step(cells: Mapping[str, str], job: Mapping[str, str]) -> bool:
+    """A spreadsheet saves the step 41.0 as 41. It still follows its job, and has no user."""
+    if "." in cells["id"]:
+        return not looks_rounded(cells["id"])
+    return cells["id"] == job.get("id") and bool(job.get("user")) and not cells["user"]
 
 
 def _run(cells: Mapping[str, str], zone: tzinfo | None, day_first: bool | None) -> PastRun | None:
@@ -77,6 +91,8 @@ def _run(cells: Mapping[str, str], zone: tzinfo | None, day_first: bool | None) 
     if state == "pending" or started_at is None:
         return None
     if elapsed := cells.get("elapsed"):
+        if re.fullmatch(r"\d*\.(?!0$)\d+", elapsed):  # a spreadsheet's share of a day, or its thousands
+            raise ValueError(f"{quoted(elapsed)} is neither whole seconds nor a time such as 01:02:03")
         # Slurm's two-part form is minutes and seconds.
         duration_s = parse_duration(f"0:{elapsed}" if re.fullmatch(r"\d+:[\d.]+", elapsed) else elapsed)
     elif (ended_at := moment("end")) is not None or state == "running":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,10 @@ _LINES_SHOWN = 8
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(?:str|int|float|bool|null|seq|map)")
+_ESCAPE_IN_PATH = re.compile(r"[\w.][\x00-\x1f\x85\u2028\u2029][^\W\d]")
+_NUMBER_SIGN = re.compile(r" #\d")  # as in "run #3"
+_ONE_WORD_COMMENT = re.compile(r" #[!-~]+ *$")  # as in "colour: #ff0000"
+_TOO_DEEP = f"Is nested past the limit of {MAX_DEPTH} levels."
 _QUOTE_IT = "Put 'single quotes' around a value that begins with one of * & ! { [ % @ or holds ': '."
 _HINTS = {
     "escape": "In double quotes a backslash is an escape. Use 'single quotes' or forward slashes.",
@@ -34,7 +39,9 @@ _HINTS = {
     "any token": _QUOTE_IT,
     "alias": _QUOTE_IT,
 }
-_USUAL_HINT = "Check the indent here and above, put a space after each key's colon, and quote text with ': '."
+_USUAL_HINT = (
+    "Check the indent here and above, put a space after each '-' and key's ':', and quote text with ': '."
+)
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,10 @@ def _parse(mended: Mended, file: Path) -> Document:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         said = f"{error.problem} {error.context or ''}".strip()
+        if "nesting depth" in said:  # libyaml's own limit, met while it looks ahead
+            raise InputError(
+                Problem(_TOO_DEEP, file, error.problem_mark and error.problem_mark.line + 1)
+            ) from None
         unclosed = "quoted scalar" in said or "simple key" in said or "flow" in said
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
         hint = next((hint for sign, hint in _HINTS.items() if sign in said), _USUAL_HINT)
@@ -116,7 +127,7 @@ def _parse(mended: Mended, file: Path) -> Document:
         )
         for change, lines in mended.changes.items()
     )
-    return Document(file, builder.root, tuple(builder.problems), warnings)
+    return Document(file, builder.root, tuple(builder.problems), warnings + builder.warnings())
 
 
 def _listed(lines: list[int]) -> str:
@@ -141,11 +152,19 @@ class _Builder:
 
     def __init__(self, file: Path, text: str) -> None:
         self.file, self.lines = file, text.split("\n")
+        self.commented = {number for number, line in enumerate(self.lines, 1) if " #" in line}
         self.root: Node | None = None
         self.problems: list[Problem] = []
         self.open: list[_Open] = []
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # node, values, height
         self.values = 0
+        self.doubts: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)  # lines, by message and hint
+
+    def warnings(self) -> tuple[Problem, ...]:
+        return tuple(
+            Problem(f"On {_listed(list(lines))}, {doubt}.", self.file, min(lines), hint)
+            for (doubt, hint), lines in self.doubts.items()
+        )
 
     def take(self, event: Any) -> None:
         line = event.start_mark.line + 1
@@ -193,12 +212,29 @@ class _Builder:
         if event.tag:
             self._check_tag(event.tag, line)
             scalar.plain = not event.tag.endswith(":str")
-        if " - " in scalar and scalar.plain:
-            for number in range(line, event.end_mark.line + 1):
-                if self.lines[number].lstrip().startswith("- "):
-                    message = "This item is indented so that YAML would join it to the line above."
-                    raise _Malformed(Problem(message, self.file, number + 1, "Line up the dashes."))
+        if event.style == '"' and " " not in scalar and _ESCAPE_IN_PATH.search(scalar):
+            doubt = "a backslash and the letter after it were read as one control character"
+            self.doubts[doubt, "For a path, use 'single quotes' or forward slashes."][line] = None
+        elif not event.style and (" " in scalar or line in self.commented):
+            self._check_joined(range(line, event.end_mark.line + 1))
+            self._check_comment(scalar, event.end_mark)
         return scalar
+
+    def _check_comment(self, scalar: Scalar, end: Any) -> None:
+        comment = _NUMBER_SIGN if scalar else _ONE_WORD_COMMENT
+        if comment.match(self.lines[end.line], end.column) and not scalar.isdecimal():
+            hint = "Quote a value that holds ' #', or put a space after the # of a comment."
+            self.doubts["what follows # was read as a comment", hint][end.line + 1] = None
+
+    def _check_joined(self, indexes: range) -> None:
+        """YAML adds a line that is indented too far to the value above it."""
+        for number in indexes:
+            if self.lines[number].lstrip().startswith("- "):
+                message = "This item is indented so that YAML would join it to the line above."
+                raise _Malformed(Problem(message, self.file, number + 1, "Line up the dashes."))
+            if self.lines[number].strip() and not self.lines[number - 1].rstrip().endswith(","):
+                hint = "Check the indent and the punctuation, or quote the whole value if that is meant."
+                self.doubts["the text was joined to the value above it", hint][number + 1] = None
 
     def _pairs(self, ended: _Open) -> Pairs:
         own: dict[Scalar, Node] = {}
@@ -244,4 +280,4 @@ class _Builder:
             message = f"Is over the limit of {MAX_VALUES:,} values, with its aliases expanded."
             raise InputError(Problem(message, self.file, line))
         if len(self.open) + height > MAX_DEPTH:
-            raise InputError(Problem(f"Is nested past the limit of {MAX_DEPTH} levels.", self.file, line))
+            raise InputError(Problem(_TOO_DEEP, self.file, line))

@@ -39,6 +39,9 @@ class Row(NamedTuple):
 
 def read_records(text: str, file: Path | str, delimiter: str) -> list[Row]:
     """Every record that is not empty, with its cells stripped."""
+    for row in _sample(text[:_SAMPLE_CHARACTERS], delimiter):  # before a line of millions is split
+        if len(row.cells) > MAX_COLUMNS:
+            raise InputError(Problem(f"Is over the limit of {MAX_COLUMNS:,} columns.", file, row.line))
     if delimiter in _ALWAYS_QUOTING or '"' not in text:
         return list(_records(text, file, delimiter))
     # Most programs that write tabs or bars quote nothing, so a cell may begin with a lone quote.
@@ -94,8 +97,6 @@ def _records(text: str, file: Path | str, delimiter: str, quotes: bool = True) -
     line = 1
     try:
         for record in reader:
-            if len(record) > MAX_COLUMNS:
-                raise InputError(Problem(f"Is over the limit of {MAX_COLUMNS:,} columns.", file, line))
             if any(cells := tuple(map(str.strip, record))):
                 yield Row(line, cells)
             line = reader.line_num + 1

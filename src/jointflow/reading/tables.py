@@ -8,19 +8,23 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 
-from jointflow import wording
 from jointflow.errors import InputError, Problem
 from jointflow.reading.records import Row, header_index, likeliest_delimiter, read_records
-from jointflow.reading.suggest import name_key, quoted
-from jointflow.reading.text import read_text
-from jointflow.reading.values import DecimalMark, day_orders, decimal_marks, parse_moment, parse_number
+from jointflow.reading.suggest import abridged, name_key, quoted
+from jointflow.reading.text import MAX_LINES, read_text
+from jointflow.reading.values import (
+    DecimalMark,
+    day_orders,
+    decimal_marks,
+    parse_moment,
+    parse_number,
+    parse_size,
+)
 
 __all__ = ["Row", "Table", "parse_table", "read_table"]
 
-MAX_LINES = 5_000_000
 MAX_CELLS = 50_000_000
 
-_PROBLEMS_SHOWN = 10
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _SIMPLE_NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
 
@@ -65,11 +69,22 @@ class Table:
 
         return self._parsed(column, parse)
 
+    def sizes(self, column: int, unit: str) -> list[float | None]:
+        """A column's sizes in bytes. A bare number is of `unit`."""
+        if any(row.cells[column].lower().endswith(("b", "g", "m", "t")) for row in self.rows):
+            return self._parsed(column, lambda cell: parse_size(cell, unit))
+        numbers = dict(zip((row.cells[column] for row in self.rows), self.numbers(column), strict=True))
+        return self._parsed(column, lambda cell: parse_size(numbers[cell] or 0, unit))
+
     def moments(self, column: int, zone: tzinfo | None = None) -> list[float | None]:
         """A column's dates as seconds since 1970, all day first or all month first."""
-        telling = (day_orders(row.cells[column]) for row in self.rows)
-        day_first = next((orders.pop() for orders in telling if len(orders) == 1), None)
+        day_first = self.day_first(column)
         return self._parsed(column, lambda cell: parse_moment(cell, zone, day_first=day_first))
+
+    def day_first(self, column: int) -> bool | None:
+        """None if no date of the column tells."""
+        telling = (day_orders(row.cells[column]) for row in self.rows)
+        return next((orders.pop() for orders in telling if len(orders) == 1), None)
 
     def _parsed(self, column: int, parse: Callable[[str], float]) -> list[float | None]:
         values, problems = [], []
@@ -78,7 +93,8 @@ class Table:
                 values.append(None if cells[column].lower() in _NO_VALUE else parse(cells[column]))
             except ValueError as error:
                 problems.append(Problem(f"{self.columns[column]}: {error}.", self.file, line))
-        _refuse(problems)
+        if problems:
+            raise InputError(abridged(problems))
         return values
 
 
@@ -134,19 +150,11 @@ def parse_table(
             row = Row(row.line, (row.cells + ("",) * width)[:width])
         if row.cells != header:  # files joined end to end repeat it
             rows.append(row)
-    if not lenient:
-        _refuse(unread)
+    if unread and not lenient:
+        raise InputError(abridged(unread))
     return Table(file, header, rows, delimiter, unread)
 
 
 def _check_size(lines: int, cells: int, file: Path | str) -> None:
     if lines > MAX_LINES or cells > MAX_CELLS:
         raise InputError(Problem(f"Is over the limit of {MAX_LINES:,} lines or {MAX_CELLS:,} cells.", file))
-
-
-def _refuse(problems: list[Problem]) -> None:
-    if rest := problems[_PROBLEMS_SHOWN:]:
-        more = Problem(f"And {wording.counted(len(rest), 'more row')} that can't be read.", rest[0].file)
-        problems = [*problems[:_PROBLEMS_SHOWN], more]
-    if problems:
-        raise InputError(problems)

@@ -12,6 +12,7 @@ from jointflow.errors import InputError, Problem
 from jointflow.reading.suggest import closest
 
 MAX_BYTES = 256_000_000
+MAX_LINES = 5_000_000
 
 # What Notepad and Excel write on Chinese and Western Windows. Statistical detectors misjudge a file that is
 # all ASCII but for a name or two.
@@ -23,10 +24,15 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
+# A Chinese character is two high bytes. An accent stands alone, or is one of two inside a word, as in Größe.
+_ACCENT = re.compile(
+    rb"(?<![\x80-\xff])(?:[\x80-\xff]|(?<=[A-Za-z])[\xdf-\xff][\x80-\xff]|[\xdf-\xff]{2}(?=[a-z]))(?![\x80-\xff])"
+)
 _COMMON_LETTERS = re.compile("[\u00c0-\u00ff\u2010-\u2026\u3000-\u9fff\ufeff-\uff5e]")
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES, max_lines: int = MAX_LINES) -> str:
     """A file's text. It may be a pipe."""
     try:
         too_large = path.stat().st_size > max_bytes
@@ -38,6 +44,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         raise InputError(Problem(f"Can't be read: {error.strerror}.", path)) from None
     if too_large or len(data) > max_bytes:
         raise InputError(Problem(f"Is over the limit of {wording.size(max_bytes)} for such a file.", path))
+    if data.count(b"\n") > max_lines:
+        raise InputError(Problem(f"Is over the limit of {max_lines:,} lines for such a file.", path))
     return decode(data, path)
 
 
@@ -47,7 +55,9 @@ def decode(data: bytes, file: Path | str) -> str:
     for encoding in marked[:1] or _likely_encodings(data, file):
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := data.decode(encoding)):
-                return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+                text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+                # Files joined by Windows' copy keep each one's mark, and end in Ctrl-Z.
+                return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
     hint = "Save it as UTF-8 text. In Excel, choose Save As and CSV UTF-8."
     raise InputError(Problem("Is not text in UTF-8, UTF-16, GBK or Windows-1252.", file, hint=hint))
 
@@ -63,9 +73,8 @@ def _likely_encodings(data: bytes, file: Path | str) -> tuple[str, ...]:
         raise InputError(
             Problem("Is UTF-8, but with damaged bytes.", file, line, "Mend that line and save it again.")
         )
-    # A Chinese character is two high bytes together; an accent stands alone between plain letters.
-    runs = re.findall(rb"[\x80-\xff]+", sample.encode(errors="surrogateescape"))
-    return _ENCODINGS if 2 * sum(len(run) == 1 for run in runs) < len(runs) else ("windows-1252",)
+    raw = sample.encode(errors="surrogateescape")
+    return _ENCODINGS if 2 * len(_ACCENT.findall(raw)) < len(_HIGH_RUN.findall(raw)) else ("windows-1252",)
 
 
 def missing_file(path: Path) -> Problem:

@@ -36,6 +36,8 @@ _AMOUNT = re.compile(r"([0-9.][0-9.,]*) *([^\W\d_]+)[ ,]*")
 _CLOCK = re.compile(r"(?:(\d+)(?:[-+]| days?,? ))?(\d+):([0-5]?\d)(?::([0-5]?\d))?([.,]\d+)?")
 _SIZE = re.compile(r"(.*?[0-9.]) *(?:([kmgtp])i?)?(b|bytes)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)")
+_MAYBE_YEAR_FIRST = re.compile(r"\d\d([/-])(?:0?[1-9]|1[0-2])\1(?:[0-2]?\d|3[01])(?!\d)")
+_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计", "汇总"}
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
 
 
@@ -97,6 +99,8 @@ def parse_moment(text: str, zone: tzinfo | None = None, *, day_first: bool | Non
     orders = day_orders(plain)
     if day_first is None and len(orders) == 2 and _date(plain, True) != _date(plain, False):
         raise ValueError(f"{quoted(text)} could be day first or month first; write it as 2025-12-31 23:59")
+    if day_first is not False and _MAYBE_YEAR_FIRST.match(plain):
+        raise ValueError(f"{quoted(text)} could have its year first or last; write it as 2025-12-31 23:59")
     moment = _date(plain, orders == {True} if day_first is None else day_first)
     try:
         if moment and (day_first is None or day_first in orders):
@@ -114,6 +118,16 @@ def day_orders(text: str) -> set[bool]:
     if match[2] == ".":
         return {True}
     return {order for order, month in ((True, match[3]), (False, match[1])) if int(month) <= 12}
+
+
+def looks_rounded(identifier: str) -> bool:
+    """A spreadsheet saves a long id as `1.79E+18`."""
+    return re.fullmatch(r"\d(?:[.,]\d+[eE]\+?|E\+)\d+", identifier) is not None
+
+
+def means_total(cell: str) -> bool:
+    """Whether it heads the row of sums that people add below a table."""
+    return cell.casefold().rstrip(":：") in _TOTALS
 
 
 def _plain(value: object) -> str:

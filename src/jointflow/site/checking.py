@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from jointflow.errors import Problem
 from jointflow.reading.nodes import Pairs, Scalar, is_null
-from jointflow.reading.suggest import closest, name_key, quoted
+from jointflow.reading.suggest import abridged, closest, name_key, quoted
 
 _MOST_SUGGESTIONS = 200  # each costs a millisecond
 _MOST_SHOWN = 200
@@ -141,9 +141,7 @@ def summarised(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     unique = list(dict.fromkeys(problems))
     files = list(dict.fromkeys(problem.file for problem in unique))
     unique.sort(key=lambda problem: (files.index(problem.file), problem.line or 0))
-    if rest := unique[_MOST_SHOWN:]:
-        return (*unique[:_MOST_SHOWN], Problem(f"And {len(rest):,} more."))
-    return tuple(unique)
+    return tuple(abridged(unique, _MOST_SHOWN))
 
 
 def checker_of(info: ValidationInfo) -> Checker:

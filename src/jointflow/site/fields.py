@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, ValidationInfo, WithJsonSchema
 
 from jointflow.reading.nodes import Items, Scalar, is_null
-from jointflow.reading.suggest import closest, name_key, quoted
+from jointflow.reading.suggest import closest, name_key, plain_name, quoted
 from jointflow.reading.values import parse_duration, parse_number, parse_size
 from jointflow.secret import Secret
 from jointflow.site.checking import checker_of
@@ -19,6 +19,7 @@ from jointflow.site.hosts import expand_hosts
 from jointflow.site.paths import local_path
 
 MAX_CARDS_A_SERVER = 1024
+MAX_CARD_GIGABYTES = 2048
 
 _LONGEST_TEXT = 4096
 _FLAGS = {
@@ -64,11 +65,8 @@ def text(node: Any) -> str:
 
 
 def name(node: Any) -> str:
-    """Text that will be typed again: full-width letters become plain ones, and accents are composed."""
-    narrow = re.sub(
-        "[０-９Ａ-Ｚａ-ｚ｛｝]", lambda match: unicodedata.normalize("NFKC", match[0]), text(node)
-    )
-    return unicodedata.normalize("NFC", narrow)
+    """Text that will be typed again."""
+    return plain_name(text(node))
 
 
 def verbatim(node: Any) -> str:
@@ -114,7 +112,7 @@ def gigabytes(node: Any) -> float:
 
 
 def card_gigabytes(node: Any) -> float:
-    if (size := gigabytes(node)) > 2048:
+    if (size := gigabytes(node)) > MAX_CARD_GIGABYTES:
         raise ValueError(f"{quoted(node)} would be {size:,.0f} GB on one card; give the unit, as in 40960MiB")
     return size
 

@@ -58,9 +58,10 @@ def write_inventory(servers: Iterable[Server], path: Path) -> None:
 
 def _add_servers(text: str, roster: Roster, checker: Checker) -> None:
     file = checker.file
-    if re.search(r"^[ \t]{0,40}NodeName=", text, _FLAGS):
+    if slurm_nodes.NODE_LINE.search(text):
         slurm_nodes.add_configured_nodes(text, roster, checker)
-    elif cards := smi.printed_npus(text, file) or smi.printed_gpus(text):
+    elif cards := smi.printed_npus(text, file) or smi.printed_gpus(text, file):
+        checker.warnings += smi.unreachable_gpus(text, file)
         _add_one_server(cards, roster, checker)
     elif _YAML_KEY.search(text) or file.suffix.lower() in (".yaml", ".yml", ".json"):
         document = parse_document(text, file)

@@ -19,6 +19,7 @@ from pydantic import (
 from jointflow import wording
 from jointflow.hardware import Card, CardKind, Server
 from jointflow.reading.nodes import Items, Node, Pairs, is_null
+from jointflow.reading.suggest import name_key
 from jointflow.site import fields
 from jointflow.site.checking import Checker, Section, checker_of
 from jointflow.site.fields import Amount, CardCount, Gigabytes, Hosts, Parsed, Text
@@ -115,15 +116,18 @@ def inventory_yaml(servers: Iterable[Server]) -> str:
 
 
 def _entry_nodes(root: Node | None) -> list[Node]:
-    """The list itself, or the lists of entries under headings such as `servers:`, or one lone entry."""
+    """The list itself, or the entries under headings such as `servers:`, or one lone entry."""
     if isinstance(root, Pairs):
-        lists = [
-            value
-            for value in root.values()
-            if isinstance(value, Items) and any(isinstance(each, Pairs) for each in value)
-        ]
-        return [node for nodes in lists for node in nodes] or [root]
+        headed = [value for value in root.values() if _holds_entries(value)]
+        return [node for value in headed for node in fields.several(value)] or [root]
     return [node for node in fields.several(root) if not is_null(node)]
+
+
+def _holds_entries(node: Node) -> bool:
+    if isinstance(node, Pairs):
+        keys = set(map(name_key, node))
+        return bool(keys & {"names", "name", "hosts"} and keys & {"gpusperserver", "npusperserver"})
+    return isinstance(node, Items) and any(isinstance(each, Pairs) for each in node)
 
 
 def _entry(servers: list[Server], cards: list[Card]) -> dict[str, object]:

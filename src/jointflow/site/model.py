@@ -11,6 +11,7 @@ from jointflow.errors import Problem
 from jointflow.hardware import CardKind, Selector, Server
 from jointflow.secret import Secret
 
+REFERENCE_UNITS = ("gpu_seconds", "gpu_minutes", "gpu_hours", "seconds", "minutes", "hours")
 DEFAULT_CLUSTER = "default"
 
 
@@ -83,7 +84,6 @@ class Task:
     stall_s: float | None = None  # `stall_timeout`: the longest silence
     after: tuple[str, ...] = ()  # whole task names
     sweep: str | None = None  # the name that the points of one sweep share
-    sweep_point: Mapping[str, Any] = field(default_factory=dict)  # also merged into `program.params`
     line: int | None = None
     sweep_prefix: str | None = None  # the prefix that the points of one sweep share
 

@@ -9,9 +9,9 @@ from jointflow.errors import InputError, Problem
 from jointflow.hardware import Card, Server
 from jointflow.reading.suggest import quoted
 from jointflow.reading.tables import Table
-from jointflow.reading.values import parse_size
+from jointflow.reading.values import means_total
 from jointflow.site.checking import Checker
-from jointflow.site.fields import MAX_CARDS_A_SERVER
+from jointflow.site.fields import MAX_CARD_GIGABYTES, MAX_CARDS_A_SERVER
 from jointflow.site.hosts import MAX_HOSTS, expand_hosts
 from jointflow.site.roster import Roster, kind_of
 
@@ -40,7 +40,7 @@ _FORMS = (
     "Give gpus.yaml, a CSV with the columns name and gpus, slurm.conf, "
     "or the output of sinfo, nvidia-smi or npu-smi."
 )
-_UNITS = ("GB", "GiB", "MB", "MiB", "TB")
+_UNITS = ("GB", "GiB", "MB", "MiB", "TB", "G", "M", "T")
 
 
 def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
@@ -57,7 +57,14 @@ def add_rows(table: Table, roster: Roster, checker: Checker) -> None:
     host_memory, card_memory = columns.gigabytes(*_HOST_MEMORY), columns.gigabytes(*_CARD_MEMORY)
     stated = columns.numbers("number_of_servers")
     for at, (line, cells) in enumerate(table.rows):
+        if means_total(cells[names]):
+            checker.warn("This row of totals was left out.", line)
+            continue
         try:
+            if (card_memory[at] or 0) > MAX_CARD_GIGABYTES:
+                raise ValueError(
+                    f"A card would have {card_memory[at]:,.0f} GB; give the unit, as in 40960MiB"
+                )
             count = _card_count(gpus[at], npus[at])
             hosts = _hosts(cells[names])
         except ValueError as error:
@@ -98,12 +105,11 @@ class _Columns:
 
     def gigabytes(self, *names: str) -> list[float | None]:
         """The unit may be in the header, as in `memory_mib` and `Memory (GB)`."""
-        for unit in _UNITS:
-            index = self._take([name + form for name in names for form in (unit, f"({unit})", f"[{unit}]")])
-            if index is not None:
-                return _gigabytes(self.table, unit, index)
-        index = self._take(names)
-        return [None] * len(self.table.rows) if index is None else _gigabytes(self.table, "GB", index)
+        headers = ((unit, form) for unit in _UNITS for form in (unit, f"({unit})", f"[{unit}]"))
+        for unit, form in (*headers, ("GB", "")):
+            if (index := self._take([name + form for name in names])) is not None:
+                return [size / 2**30 if size else None for size in self.table.sizes(index, unit)]
+        return [None] * len(self.table.rows)
 
     def unused(self) -> list[str]:
         return [name for index, name in enumerate(self.table.columns) if name and index not in self.used]
@@ -114,8 +120,6 @@ class _Columns:
 
 
 def _hosts(cell: str) -> tuple[str, ...]:
-    if cell.lower().rstrip(":：") in ("total", "sum", "合计", "总计"):
-        raise ValueError("This row is a total, not a server; delete it")
     try:
         return expand_hosts(cell)
     except ValueError as error:
@@ -133,15 +137,3 @@ def _card_count(gpus: float | None, npus: float | None) -> int:
             f"The number of cards must be whole and from 0 to {MAX_CARDS_A_SERVER:,}, not {count:g}"
         )
     return int(count)
-
-
-def _gigabytes(table: Table, unit: str, column: int) -> list[float | None]:
-    with_units = any(row.cells[column].lower().endswith(("b", "g", "m", "t")) for row in table.rows)
-    values = [row.cells[column] for row in table.rows] if with_units else table.numbers(column)
-    sizes = []
-    for row, value in zip(table.rows, values, strict=True):
-        try:
-            sizes.append(parse_size(value, unit) / 2**30 or None if value else None)
-        except ValueError as error:
-            raise InputError(Problem(f"{table.columns[column]}: {error}.", table.file, row.line)) from None
-    return sizes

@@ -21,7 +21,13 @@ from jointflow.site.model import Program
 MAX_PARAMS = 500
 MAX_PARAMS_BYTES = 100_000  # they travel in one environment variable, which Linux caps at 128 KiB
 
-_DOUBTFUL = re.compile(r"(?i:yes|no|on|off|none|[-+]?\.(?:inf|nan))|[-+]?\d+,\d+|0\d+|0x[0-9a-fA-F]+")
+_DOUBTFUL = re.compile(
+    r"(?i:yes|no|on|off|none|[-+]?\.(?:inf|nan))|0\d+|0x[0-9a-fA-F]+"
+    # Numbers with an input method's characters, a list's punctuation or another language's comment.
+    r"|(?=\D*\d)(?![0-9.eE+-]*$)[\d.eE+\-,; ()，。、；．－−（）【】［］]+|[-+]?[\d.][\d.eE+-]* *(?:[#＃]|//).*"
+)
+_VERSION_NUMBER = re.compile(r"[1-9]\d?\.[12]0")
+_DOUBTFUL_OPTION = re.compile(r"[–—－]+[A-Za-z]|--?[A-Za-z][\w-]* ")
 _MINIMUM_SIGN = re.compile(r"^ *(?:>=|≥) *|\+$")
 
 
@@ -34,6 +40,9 @@ def free_form(node: Node, checker: Checker) -> Any:
         elif item.plain and _DOUBTFUL.fullmatch(item):
             hint = "Write true, false, null or a plain number if one was meant, or quotes to keep the text."
             checker.warn(f"The parameter value {quoted(item)} is passed as text.", item.line, hint)
+        elif item.plain and _VERSION_NUMBER.fullmatch(item):
+            message = f"The parameter value {item} is passed as the number {float(item)}."
+            checker.warn(message, item.line, "Put a version in quotes, or leave out the last 0.")
     value = as_json(node)
     if len(json.dumps(value)) > MAX_PARAMS_BYTES:
         raise ValueError(f"is over the limit of {MAX_PARAMS_BYTES:,} bytes; put large values in a file")
@@ -48,14 +57,21 @@ def _params(node: Any, info: ValidationInfo) -> dict[str, Any]:
     return dict(free_form(node, checker_of(info)))
 
 
-def _command(node: Any) -> tuple[str, ...]:
+def _command(node: Any, info: ValidationInfo) -> tuple[str, ...]:
+    if isinstance(node, Items) and len(node) == 1 and " " in node[0] and getattr(node[0], "plain", False):
+        node = node[0]  # a whole line in brackets
     if isinstance(node, Scalar):
         raise ValueError(f"must be a list of arguments, as no shell runs it. Write command: {_as_list(node)}")
     if not isinstance(node, Items) or not node or is_null(node[0]) or node[0] == "":
         raise ValueError("must be a list of arguments, such as [python, train.py]")
     if any(item == "" and is_null(item) for item in node):
         raise ValueError("has a blank argument; write '' if it is meant, and quote one that begins with #")
-    return tuple(map(fields.verbatim, node))
+    arguments = tuple(map(fields.verbatim, node))
+    for item in node:
+        if isinstance(item, Scalar) and item.plain and _DOUBTFUL_OPTION.match(item):
+            message = "An option of the command has a long dash, or its value in the same argument."
+            checker_of(info).warn(message, item.line, "Write [--lr, 0.1], or quote it if that is meant.")
+    return arguments
 
 
 def _as_list(line: str) -> str:

@@ -19,12 +19,11 @@ from jointflow.site import fields
 from jointflow.site.checking import Section, checker_of
 from jointflow.site.executor_section import ExecutorSection
 from jointflow.site.fields import CodeId, FilePath, Flag, Parsed, SecretText, Text, one_of
-from jointflow.site.model import Reference, Schedule, StoreSettings
+from jointflow.site.model import REFERENCE_UNITS, Reference, Schedule, StoreSettings
 from jointflow.site.paths import is_address, place
 from jointflow.site.sections import Environment, ProgramSection, SelectorSection
 
 _CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-_UNITS = ("gpu_seconds", "gpu_minutes", "gpu_hours", "seconds", "minutes", "hours")
 
 
 def machine_timezone() -> str:
@@ -178,7 +177,7 @@ class ReferenceSection(Section):
 
     file: FilePath
     column: Text | None = None
-    unit: Annotated[str, one_of(*_UNITS)] | None = None
+    unit: Annotated[str, one_of(*REFERENCE_UNITS)] | None = None
 
     def settings(self) -> Reference:
         return Reference(self.file, self.column, self.unit)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 from jointflow import wording
 from jointflow.hardware import Card, CardKind, Server
@@ -15,8 +16,10 @@ from jointflow.site.hosts import MAX_HOSTS, expand_hosts
 from jointflow.site.roster import Roster
 
 GRES = re.compile(r"(?<![\w:])(?:gres[:/])?(?:[gn]pu:[\w.]|\(null\))", re.IGNORECASE)
+NODE_LINE = re.compile(r"^[^\S\n]{0,40}NodeName[ \t]{0,40}[=＝]", re.IGNORECASE | re.MULTILINE)
 
-_SETTING = re.compile(r'(?<!\S)(\w+)=("[^"\n]*"|\S*)')
+# Slurm allows spaces around "=", and scontrol prints keys with no value.
+_SETTING = re.compile(r'(?<!\S)(\w++)\s*+=(?:\s++(?!\w++\s*+=))?("[^"\n]*"|\S*)')
 _MIG_SLICE = re.compile(r"(?<!\d)\dg\.\d+gb")
 _INHERITED = {
     "gres",
@@ -41,10 +44,10 @@ _SINFO_COLUMNS = {
 
 def add_configured_nodes(text: str, roster: Roster, checker: Checker) -> None:
     defaults: dict[str, str] = {}
-    for line, record in _records(text):
+    for line, record in _records(re.sub("[“”]", '"', unicodedata.normalize("NFKC", text))):
         if record.lower().startswith("include "):
             checker.warn("Nodes in an included file were not read.", line)
-        if not record.lower().startswith("nodename="):
+        if not NODE_LINE.match(record):
             continue
         given = {key.lower(): value.strip('"') for key, value in _SETTING.findall(record)}
         if given["nodename"].upper() == "DEFAULT":
@@ -52,6 +55,8 @@ def add_configured_nodes(text: str, roster: Roster, checker: Checker) -> None:
             continue
         node = defaults | given
         try:
+            if node["nodename"].endswith(","):
+                raise ValueError("NodeName ends in a comma; put no space in a list of nodes")
             if "name" in node and "gres" not in node:
                 raise ValueError("This is a line of gres.conf; give slurm.conf or the output of sinfo")
             cards, cores = _cards(node.get("gres", "")), _cores(node)
@@ -107,7 +112,7 @@ def _records(text: str) -> list[tuple[int, str]]:
     goes_on = False
     for line, written in enumerate(text.split("\n"), 1):
         content = written.partition("#")[0].strip()
-        indented = written[:1].isspace() and not content.lower().startswith(("nodename=", "partitionname="))
+        indented = written[:1].isspace() and not content.lower().startswith(("nodename", "partitionname"))
         if records and (goes_on or indented):
             records[-1][1].append(content.rstrip("\\"))
         elif content:

@@ -15,9 +15,9 @@ from jointflow.reading.values import parse_number, parse_size
 NVIDIA_QUERY = "nvidia-smi --query-gpu=index,uuid,name,memory.total,compute_cap --format=csv"
 NVIDIA_MEMORY_COLUMNS = ("memory.total [MiB]", "memory.total")
 
-_LISTED_GPU = re.compile(r"^GPU (\d{1,4}): (.{1,200}) \(UUID: ([\w-]+)\)", re.MULTILINE)
+_LISTED_GPU = re.compile(r"^[ \t]{0,40}GPU (\d{1,4}): (.{1,200}) \(UUID: ([\w-]+)\)", re.MULTILINE)
 _TABLE_GPU = re.compile(
-    r"^\| +(\d{1,4})  (\S.{0,40}?) {1,40}(?:On|Off|TCC|WDDM) *\|.*\n\|[^|\n]*\|[^|\n/]*/ *(\d{1,9})MiB",
+    r"^\| +(\d{1,4})  (\S.{0,40}?) {1,40}(?:On|Off|TCC|WDDM) *\|.*\n\|[^|\n]*\|(?:[^|\n/]*/ *(\d{1,9})MiB)?",
     re.MULTILINE,
 )
 _NPU_PAIR = re.compile(
@@ -62,18 +62,27 @@ def queried_gpus(table: Table) -> tuple[Card, ...]:
     return tuple(cards.values())
 
 
-def printed_gpus(text: str) -> tuple[Card, ...]:
+def printed_gpus(text: str, file: Path | str) -> tuple[Card, ...]:
     """From `nvidia-smi -L`, or from its plain table, which cuts long names short."""
     cards = [Card(int(index), "GPU", name, uuid=uuid) for index, name, uuid in _LISTED_GPU.findall(text)] or [
-        Card(int(index), "GPU", name, _whole_gigabytes(int(memory) * 2**20))
+        Card(int(index), "GPU", name, _whole_gigabytes(int(memory) * 2**20) if memory else None)
         for index, name, memory in _TABLE_GPU.findall(text)
     ]
-    return tuple({card.index: card for card in cards}.values())
+    return _each_once(cards, file)
+
+
+def unreachable_gpus(text: str, file: Path | str) -> list[Problem]:
+    """nvidia-smi prints a line of its own in place of a card that has failed."""
+    return [
+        Problem("This card did not answer nvidia-smi, and was left out.", file, number)
+        for number, line in enumerate(text.split("\n"), 1)
+        if "Unable to determine the device handle" in line
+    ]
 
 
 def printed_npus(text: str, file: Path | str) -> tuple[Card, ...]:
     """From `npu-smi info`. Each chip is a card; on a board with two, its device id is the index."""
-    cards: dict[int, Card] = {}
+    cards = []
     for pair in _NPU_PAIR.finditer(text):
         name = pair["name"].strip()
         # The last column is HBM, which is 0 on chips that have only ordinary memory.
@@ -85,9 +94,16 @@ def printed_npus(text: str, file: Path | str) -> tuple[Card, ...]:
             name if "ascend" in name.lower() else f"Ascend {name}",
             _whole_gigabytes(totals[-1] * 2**20) if totals else None,
         )
-        if cards.setdefault(index, card) != card:
-            raise InputError(Problem(f"Card {index} is listed twice. Give one server's output.", file))
-    return tuple(cards.values())
+        cards.append(card)
+    return _each_once(cards, file)
+
+
+def _each_once(cards: list[Card], file: Path | str) -> tuple[Card, ...]:
+    by_index: dict[int, Card] = {}
+    for card in cards:
+        if by_index.setdefault(card.index, card) != card:
+            raise InputError(Problem(f"Card {card.index} is listed twice. Give one server's output.", file))
+    return tuple(by_index.values())
 
 
 def _whole_gigabytes(size: int) -> float:

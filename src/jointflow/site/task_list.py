@@ -13,6 +13,7 @@ from typing import Any
 from jointflow.hardware import Selector
 from jointflow.reading.nodes import Node, Pairs, Scalar
 from jointflow.reading.suggest import name_key, quoted
+from jointflow.reading.values import looks_rounded
 from jointflow.site.checking import Checker
 from jointflow.site.model import Location, Task
 from jointflow.site.naming import MAX_NAME_BYTES, TaskIndex, fill_template, template_fields
@@ -53,7 +54,7 @@ def read_task_list(root: Node, path_map: PathMap, checker: Checker) -> TaskList:
         if (location := _location(cluster, node, path_map, checker))
     ]
     for cluster in file.cluster_mapping:
-        if re.fullmatch(r"\d\.\d+[eE]\+?\d+", cluster):
+        if looks_rounded(cluster):
             hint = "Copy the whole id again, and put it in quotes."
             checker.warn(f"The cluster id {cluster} looks rounded by a spreadsheet.", root.line, hint)
     if not file.tasks_config:
@@ -157,7 +158,6 @@ def _at_point(task: Task, template: str, values: dict[str, str], point: dict[str
         program=replace(task.program, params={**task.program.params, **params}),
         sweep=task.name,
         sweep_prefix=task.prefix,
-        sweep_point=params,
     )
 
 

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from jointflow.errors import InputError, Problem
 from jointflow.queue.replay import Job
-from jointflow.reading.suggest import quoted
-from jointflow.reading.tables import Table, read_table
-from jointflow.wording import counted
+from jointflow.reading.suggest import abridged, quoted
+from jointflow.reading.tables import Table, parse_table
+from jointflow.reading.text import read_text
+from jointflow.reading.values import means_total
 
-MAX_JOBS = 500_000
+MAX_LINES = 500_000
+CARD_COLUMNS = ("gpus", "cards", "npus", "gpu", "num_gpu", "num_gpus", "gpu_num", "ngpus", "gpu_count")
 
 _LONGEST_S = 1e11  # seconds since 1970 fit, and milliseconds don't
-_PROBLEMS_SHOWN = 10
-_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 _AMOUNTS = (
     ("submit_s", "submit_time", "submit"),
-    ("gpus", "cards", "npus", "num_gpu", "num_gpus", "gpu_num"),
+    CARD_COLUMNS,
     ("duration_s", "duration", "run_time"),
 )
 _LABELS = (("job_id", "id"), ("user",), ("name", "job_name", "model_name"))
@@ -25,10 +25,11 @@ _LABELS = (("job_id", "id"), ("user",), ("name", "job_name", "model_name"))
 
 def read_jobs(path: Path) -> list[Job]:
     """The jobs in the file's order. A row that can't be replayed is an error, never left out."""
-    table = read_table(path, expect=[name for names in (*_AMOUNTS, *_LABELS) for name in names])
+    expected = [name for names in (*_AMOUNTS, *_LABELS) for name in names]
+    table = parse_table(read_text(path, max_lines=MAX_LINES), path, expect=expected)
     columns = _amount_columns(table)
-    if not 0 < len(table.rows) <= MAX_JOBS:
-        raise InputError(Problem(f"Has {len(table.rows):,} jobs; a trace has 1 to {MAX_JOBS:,}.", path))
+    if not table.rows:
+        raise InputError(Problem("Has no jobs.", path))
     labels = [table.find(*names) for names in _LABELS]
     jobs, problems = [], []
     lines: dict[str, int] = {}
@@ -40,7 +41,7 @@ def read_jobs(path: Path) -> list[Job]:
             for column, amount in zip(columns, amounts, strict=True)
             if (fault := _fault(amount, whole=column == columns[1]))
         ]
-        if not _TOTALS.isdisjoint((job_id.casefold(), cells[0].casefold())) and line == table.rows[-1].line:
+        if line == table.rows[-1].line and (means_total(job_id) or means_total(cells[0])):
             faults = ["This looks like a row of totals. Remove it or, if it is a job, rename it."]
         if lines.setdefault(job_id, line) != line:
             faults.append(f"The id {quoted(job_id)} is on line {lines[job_id]} too. Give each job its own.")
@@ -48,10 +49,8 @@ def read_jobs(path: Path) -> list[Job]:
         if not faults:
             submit_s, cards, duration_s = amounts
             jobs.append(Job(job_id, submit_s, int(cards), duration_s, user or None, name, line))
-    if rest := problems[_PROBLEMS_SHOWN:]:
-        problems[_PROBLEMS_SHOWN:] = [Problem(f"And {counted(len(rest), 'more problem')}.", path)]
     if problems:
-        raise InputError(problems)
+        raise InputError(abridged(problems))
     return jobs
 
 

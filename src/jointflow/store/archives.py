@@ -11,16 +11,16 @@ import shutil
 import stat
 import struct
 import tarfile
-import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from jointflow import wording
 from jointflow.errors import BadData
+from jointflow.reading.archive_names import tar_name, zip_names
 from jointflow.store.disk import NO_ROOM
 
 MOST_BYTES = 2 * 10**12
@@ -91,7 +91,7 @@ class _Folder:
 
     def place(self, name: str) -> Path | None:
         """Where a member goes, with its folder made; None for macOS's litter and for the root."""
-        parts = [part for part in unicodedata.normalize("NFC", name).split("/") if part not in ("", ".")]
+        parts = [part for part in name.split("/") if part not in ("", ".")]
         if ".." in parts:
             raise self.refusal(f"has a member that would land outside its folder: {name!r}")
         if not parts or "__MACOSX" in parts or parts[-1] == ".DS_Store" or parts[-1].startswith("._"):
@@ -113,7 +113,7 @@ class _Folder:
             shutil.copyfileobj(content, file, _CHUNK)
 
     def link(self, path: Path, target: str) -> None:
-        self._links[path] = unicodedata.normalize("NFC", target)
+        self._links[path] = tar_name(target)
 
     def make_links(self) -> None:
         """Last, when every folder is a real one, so that nothing is written through a link."""
@@ -134,7 +134,7 @@ def _unzip(archive: Path, out: _Folder, reserve: Callable[[int], None]) -> None:
         if any(member.flag_bits & 1 for member in members):
             raise out.refusal("is encrypted. Zip it again without a password")
         reserve(size)
-        for member, name in zip(members, _zip_names(members), strict=True):
+        for member, name in zip(members, zip_names(members), strict=True):
             path, mode = out.place(name), member.external_attr >> 16
             if path is None:
                 continue
@@ -155,28 +155,6 @@ def _stated_members(archive: Path) -> int:
         tail = file.read()
     trailer = re.search(rb"PK\x06\x06.{28}(.{8}).{16}PK\x06\x07.{16}PK\x05\x06", tail, re.DOTALL)
     return struct.unpack("<Q", trailer[1])[0] if trailer else 0
-
-
-def _zip_names(members: Sequence[zipfile.ZipInfo]) -> list[str]:
-    """A name without the UTF-8 flag is in its maker's encoding: UTF-8 on macOS, GBK on Chinese Windows."""
-    unflagged = {
-        member: member.orig_filename.encode("cp437") for member in members if not member.flag_bits & 0x800
-    }
-    encoding = _encoding_of(b"/".join(unflagged.values()))
-    names = (unflagged[each].decode(encoding) if each in unflagged else each.filename for each in members)
-    return [name.replace("\\", "/") for name in names]  # after decoding: GBK has that byte inside characters
-
-
-def _encoding_of(names: bytes) -> str:
-    with suppress(UnicodeDecodeError):
-        names.decode("utf-8")
-        return "utf-8"
-    with suppress(UnicodeDecodeError):
-        wide = "".join({character for character in names.decode("gb18030") if not character.isascii()})
-        # Western accents can pass for GBK too, but only as its rarest characters.
-        if 2 * len(wide.encode("gb2312", "ignore")) >= len(wide):
-            return "gb18030"
-    return "cp437"
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -207,14 +185,14 @@ def _untar(archive: Path, out: _Folder) -> None:
             tar.members.clear()  # type: ignore[attr-defined]
             members, size = members + 1, size + member.size
             out.check_limits(members, size)
-            if (path := out.place(member.name)) is None:
+            if (path := out.place(tar_name(member.name))) is None:
                 continue
             if member.isdir():
                 path.mkdir(exist_ok=True)
             elif member.issym():
                 out.link(path, member.linkname)
             elif member.islnk():
-                if (original := out.place(member.linkname)) and original != path:
+                if (original := out.place(tar_name(member.linkname))) and original != path:
                     path.unlink(missing_ok=True)
                     path.hardlink_to(original)
             elif member.isreg() and (content := tar.extractfile(member)):
