@@ -103,12 +103,13 @@ def _fill_one_night(folder):
 
 def _report(folder):
     began = time.perf_counter()
+    from jointflow.analysis.markdown import as_markdown
     from jointflow.analysis.publish import write_report
     from jointflow.home import Home
 
     report = _nights(folder).report(since=0)
     files = write_report(report, Home(folder))
-    assert len(report.runs) in (RUNS, 8) and report.markdown
+    assert len(report.runs) in (RUNS, 8) and as_markdown(report)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     return time.perf_counter() - began, time.process_time(), peak_mb, files.html.stat().st_size / 1e6
 

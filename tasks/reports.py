@@ -76,26 +76,30 @@ def analyse_period(site: Site, period: Period, demo: bool) -> Report:
 
 def publish_report(report: Report, site: Site, period: Period) -> PublishedReport:
     """The page is on disk first, so that a store or an address that fails doesn't lose it."""
+    from jointflow.analysis.document import as_json
+    from jointflow.analysis.markdown import as_markdown
     from jointflow.analysis.publish import write_report
+    from jointflow.analysis.summary import five_lines
 
     home, warnings, uri = Home.current(), [], None
-    files = write_report(report, home, report.zone)
+    files = write_report(report, home)
     try:
         uri = keep_in_store(files, site)
     except JointflowError as error:
         warnings.append(f"The report is in {files.folder} but not in the store. {error}")
         get_run_logger().warning("%s", warnings[-1])
     record_report(Ledger.open(home), period.since, period.until, period.scheduled, uri)
-    warnings += announce(site.files, "jointflow: the morning report", report.summary)
-    get_run_logger().info("%s\n%s", report.summary, files.html)
-    create_markdown_artifact(report.markdown, key="nightly-report", description="The morning report")
+    summary = five_lines(report)
+    warnings += announce(site.files, "jointflow: the morning report", summary)
+    get_run_logger().info("%s\n%s", summary, files.html)
+    create_markdown_artifact(as_markdown(report), key="nightly-report", description="The morning report")
     for slowdown in report.regressions:
         resource = {
             "prefect.resource.id": f"jointflow.task.{slowdown.name}",
             "prefect.resource.name": slowdown.name,
         }
         emit_event(SLOWDOWN_EVENT, resource, payload=asdict(slowdown))
-    return PublishedReport(report.summary, files.html, uri, report.to_json(), warnings)
+    return PublishedReport(summary, files.html, uri, as_json(report), warnings)
 
 
 @task(name="keep-report", retries=2, retry_delay_seconds=3, cache_policy=NO_CACHE, persist_result=False)

@@ -2,12 +2,13 @@ import logging
 import socket
 
 from jointflow.analysis.notify import send
+from jointflow.analysis.summary import five_lines
 from tests.analysis.builders import Nights
 from tests.webhook import webhook
 
 
 def test_five_lines_arrive_also_when_nothing_ran():
-    summary = Nights().report().summary
+    summary = five_lines(Nights().report())
     with webhook() as (address, received):
         assert send([address], "Morning report", summary) == []
     assert [(sent["title"], sent["message"].splitlines()) for sent in received] == [
@@ -19,7 +20,7 @@ def test_a_name_can_add_no_line_link_or_mention():
     nights = Nights()
     nights.run("数据\n<!channel> @everyone [a](b)", state="failed")
     with webhook() as (address, received):
-        assert send([address, f"{address}?format=markdown"], "Report", nights.report().summary) == []
+        assert send([address, f"{address}?format=markdown"], "Report", five_lines(nights.report())) == []
     plain, markdown = (sent["message"] for sent in received)
     assert len(plain.splitlines()) == 5
     assert "数据 ‹!channel› ＠everyone" in plain

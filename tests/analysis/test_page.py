@@ -21,7 +21,7 @@ def test_the_page_is_quiet_offline_fits_the_screen_and_shows_hostile_text_as_tex
     nights.nightly(HOSTILE, [5000] * 8, 3, metrics={HOSTILE: 1}, **everywhere)
     nights.nightly(HOSTILE, [9000] * 3, metrics={HOSTILE: 2}, params={HOSTILE: HOSTILE}, **everywhere)
     nights.run("x" * 500, state="failed", error=HOSTILE, log_tail=f"</pre>{HOSTILE}{'y' * 500}")
-    address = write_report(nights.report(SITE), home, None).html.as_uri()
+    address = write_report(nights.report(SITE), home).html.as_uri()
 
     tab = open_tab(browser, address, width)
     page = tab.page

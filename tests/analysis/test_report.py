@@ -3,14 +3,17 @@ import json
 import pytest
 
 from jointflow.analysis import what_if
+from jointflow.analysis.document import as_json
+from jointflow.analysis.markdown import as_markdown
 from jointflow.analysis.page import render_page
+from jointflow.analysis.summary import five_lines
 from jointflow.hardware import Card, Cluster, Server
 from jointflow.ledger.codec import encode
 from tests.analysis.builders import DAY, HOUR, NOW, Nights, a_site
 
 
 def by_name(report):
-    return {task["name"]: task for task in report.to_json()["tasks"]}
+    return {task["name"]: task for task in as_json(report)["tasks"]}
 
 
 @pytest.mark.parametrize(("durations", "median"), [([], None), ([300], 600), ([100, 300, 900], 600)])
@@ -19,13 +22,13 @@ def test_none_one_and_three_runs_each_give_a_whole_report(durations, median):
     for number, seconds in enumerate(durations):
         nights.run(f"task{number}", seconds, cards=2, devices=[0, 1])
     report = nights.report()
-    document = report.to_json()
+    document = as_json(report)
     assert json.loads(json.dumps(document, allow_nan=False)) == document
     assert (document["observed"]["completed"], document["observed"]["p50_gpu_s"]) == (len(durations), median)
     assert (document["reference"]["n"], document["reference"]["p50_gpu_s"]) == (999, 2214)
-    assert len(report.summary.split("\n")) == 5
-    assert ("Nothing ran" in report.summary) == (not durations)
-    assert ("data:image/svg+xml" in report.markdown) == bool(durations)
+    assert len(five_lines(report).split("\n")) == 5
+    assert ("Nothing ran" in five_lines(report)) == (not durations)
+    assert ("data:image/svg+xml" in as_markdown(report)) == bool(durations)
     page = render_page(report).split("</style>")[1]
     assert page.count("<h2>") == 6
     assert not {"nan", "None", "inf"} & set(page.replace("<", " ").replace(">", " ").split())
@@ -71,7 +74,9 @@ def test_every_task_appears_with_why_it_did_not_complete():
     }
     assert (tasks["crashed"]["error"], tasks["crashed"]["log_tail"]) == ("exit 3", "90%\nboom")
     assert (tasks["corrupt"]["error"], tasks["going"]["duration_s"]) == ("not a zip", 50)
-    assert "Failed: corrupt (bad data), crashed (exited with an error), slow (timed out)." in report.summary
+    assert "Failed: corrupt (bad data), crashed (exited with an error), slow (timed out)." in five_lines(
+        report
+    )
     assert "not a zip" in render_page(report)
 
 
@@ -119,20 +124,22 @@ def test_forecasts_are_set_against_fact_and_batches_cut_short_test_none():
         nights.batch(state=state, started_at=due - 4 * HOUR, ended_at=due + late_s, **forecast)
     nights.nightly("AA", [100, 200])
     report = nights.report()
-    forecasts = report.to_json()["forecasts"]
+    forecasts = as_json(report)["forecasts"]
     assert (forecasts["batch_coverage"], forecasts["task_coverage"]) == (
         {"held": 2, "of": 3},
         {"held": 1, "of": 2},
     )
     assert forecasts["typical_miss"] == pytest.approx(2)
-    assert "ended at 11:05, 5 min after the forecast (11:00) and within its 80% interval" in report.summary
+    assert "ended at 11:05, 5 min after the forecast (11:00) and within its 80% interval" in five_lines(
+        report
+    )
 
 
 def test_a_batch_that_is_forecast_never_to_end_is_reported_without_a_forecast():
     nights = Nights()
     forecast = {"forecast_end_at": NOW, "forecast_low_at": NOW, "forecast_high_at": float("inf")}
     nights.batch(state="running", ended_at=None, **forecast)
-    assert "The batch is still running; it had no forecast." in nights.report().summary
+    assert "The batch is still running; it had no forecast." in five_lines(nights.report())
 
 
 def test_time_is_split_by_phase_card_type_cluster_and_user():
@@ -178,7 +185,7 @@ def test_a_night_with_only_an_unfinished_run_gives_a_lower_bound():
     nights = Nights()
     nights.run("going", 500, "running", NOW)
     report = nights.report()
-    assert "is at least 500 GPU-seconds" in report.summary
+    assert "is at least 500 GPU-seconds" in five_lines(report)
     assert "at least 500" in render_page(report)
 
 
@@ -187,7 +194,7 @@ def test_stand_in_runs_are_counted_and_labelled():
     nights.run("AA", stand_in=True, card_type="A100")
     report = nights.report()
     assert (report.counts["completed"], report.usage.by_card_type[0].name) == (1, "CPU stand-in")
-    assert "stand-in CPU" in report.summary
+    assert "stand-in CPU" in five_lines(report)
     assert "A100" not in render_page(report)
 
 
@@ -195,7 +202,7 @@ def test_demo_runs_and_real_ones_are_never_mixed():
     nights = Nights()
     nights.batch(demo=True)
     nights.run("made up")
-    assert "only demo runs" in nights.report().summary
+    assert "only demo runs" in five_lines(nights.report())
     nights.batch()
     nights.run("real")
     nights.imported("theirs")
@@ -208,8 +215,8 @@ def test_demo_runs_and_real_ones_are_never_mixed():
 def test_a_quiet_period_says_when_the_last_run_was_in_the_sites_time():
     nights = Nights()
     nights.imported("old", at=NOW - 30 * DAY)
-    assert (
-        "The last run ended on 10 Feb 2025 21:00" in nights.report(a_site(timezone="Asia/Shanghai")).summary
+    assert "The last run ended on 10 Feb 2025 21:00" in five_lines(
+        nights.report(a_site(timezone="Asia/Shanghai"))
     )
 
 

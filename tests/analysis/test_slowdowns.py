@@ -2,6 +2,8 @@ import math
 
 import pytest
 
+from jointflow.analysis.document import as_json
+from jointflow.analysis.summary import five_lines
 from tests.analysis.builders import Nights
 from tests.analysis.simulation import alarm_rate
 
@@ -17,10 +19,10 @@ def after_steady_nights(recent, **changed):
 
 def test_three_slow_runs_are_a_slowdown_with_its_ratio_and_threshold():
     report = after_steady_nights([150, 149, 160])
-    (slower,) = report.to_json()["regressions"]
+    (slower,) = as_json(report)["regressions"]
     assert (slower["name"], slower["ratio"], slower["changes"]) == ("AA", pytest.approx(1.5), [])
     assert (slower["threshold_s"], slower["watch_threshold_s"]) == pytest.approx((120, 125))
-    assert "AA 1.5×" in report.summary
+    assert "AA 1.5×" in five_lines(report)
 
 
 @pytest.mark.parametrize(

@@ -35,20 +35,12 @@ _STYLE: dict[Any, Any] = {
 
 def distribution_chart(site: Distribution, reference: Distribution, comparison: Comparison) -> str:
     """A `data:` address of an SVG image."""
-    runs = comparison.exact + comparison.lower_bounds
-    kind = (
-        ""
-        if not comparison.stand_in
-        else " (CPU stand-in)"
-        if comparison.stand_in == runs
-        else " (some on CPU)"
-    )
     first = math.floor(math.log10(min(site.values[0], reference.values[0])) - 0.01)
     last = math.ceil(math.log10(max(site.values[-1], reference.values[-1])) + 0.01)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(5.6, 3.8))
         axes = figure.add_axes((0.14, 0.135, 0.825, 0.765))
-        for curve, colour, name in ((site, _SITE, f"This site{kind}"), (reference, _REFERENCE, "Reference")):
+        for curve, colour, name in ((site, _SITE, _label(comparison)), (reference, _REFERENCE, "Reference")):
             x, shares, low, high = _steps(curve)
             if curve is site:
                 axes.fill_between(x, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
@@ -69,6 +61,12 @@ def distribution_chart(site: Distribution, reference: Distribution, comparison: 
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _label(comparison: Comparison) -> str:
+    if comparison.stand_in == comparison.exact + comparison.lower_bounds:
+        return "This site (CPU stand-in)"
+    return "This site (some on CPU)" if comparison.stand_in else "This site"
 
 
 def _steps(curve: Distribution) -> tuple[Floats, Floats, Floats, Floats]:

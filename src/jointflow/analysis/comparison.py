@@ -41,9 +41,8 @@ class Comparison:
 
 def compare(ran: pd.DataFrame, reference: Distribution) -> tuple[Comparison, Distribution]:
     """The comparison, and the site's own curve."""
-    unfinished = ran["state"].isin([State.RUNNING, State.CANCELLED, "timeout"]) | (
-        ran["reason"] == Reason.TIMEOUT
-    )
+    timed_out = (ran["state"] == "timeout") | (ran["reason"] == Reason.TIMEOUT)
+    unfinished = ran["state"].isin([State.RUNNING, State.CANCELLED]) | timed_out
     counted = ran[(unfinished | (ran["state"] == State.COMPLETED)) & (ran["gpu_s"] > 0)]
     whole = (counted["state"] == State.COMPLETED) & ~counted["resumed"]
     site = Distribution.of(counted["gpu_s"][whole], counted["gpu_s"][~whole])

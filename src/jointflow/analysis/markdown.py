@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from jointflow.analysis import summary
-from jointflow.analysis.comparison import Quantile
 from jointflow.analysis.outcomes import Outcome
+from jointflow.analysis.report import Report
+from jointflow.analysis.slowdowns import Pace
 from jointflow.analysis.text import figure, printable
 from jointflow.markdown import escaped, table
 from jointflow.wording import duration
-
-if TYPE_CHECKING:
-    from jointflow.analysis.report import Report
 
 _MOST_ROWS = 50
 
 
 def as_markdown(report: Report) -> str:
     quantiles = [
-        (f"p{quantile.percent}", _estimate(quantile), figure(quantile.reference_gpu_s or 0))
+        (f"p{quantile.percent}", summary.estimate(quantile), figure(quantile.reference_gpu_s or 0))
         for quantile in report.comparison.quantiles
     ]
-    slow = [
-        (
-            pace.name,
-            pace.level,
-            f"{pace.ratio:.2f}×",
-            duration(pace.usual_s),
-            duration(pace.threshold_s),
-            pace.what_changed,
-        )
-        for pace in report.paces
-        if pace.level != "steady"
-    ]
+    slow = [_pace_row(pace) for pace in report.paces if pace.level != "steady"]
     blocks = [
         "# Morning report",
         escaped(summary.period(report)),
@@ -77,10 +63,9 @@ def _task_row(run: Outcome) -> tuple[str, ...]:
     )
 
 
-def _estimate(quantile: Quantile) -> str:
-    if quantile.gpu_s is not None:
-        return figure(quantile.gpu_s)
-    return f"at least {figure(quantile.at_least_gpu_s)}" if quantile.at_least_gpu_s else "too few runs"
+def _pace_row(pace: Pace) -> tuple[str, ...]:
+    usual, threshold = duration(pace.usual_s), duration(pace.threshold_s)
+    return pace.name, pace.level, f"{pace.ratio:.2f}×", usual, threshold, pace.what_changed
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], total: int) -> str:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from jointflow.analysis.runs import Runs, known, look_up
 from jointflow.analysis.statistics import Distribution
 from jointflow.analysis.text import last_lines, one_line
-from jointflow.endings import State
+from jointflow.endings import OPEN_STATES, State
 from jointflow.ledger.schema import attempts, tasks
 from jointflow.scores import MORE_IS_BETTER, main_score, numbers
 
@@ -70,21 +70,25 @@ def list_outcomes(connection: sa.Connection, runs: Runs, reference: Distribution
 
     ours = shown[shown["ran"] & ~shown["imported"]]
     previous = _previous_runs(runs, ours)
-    details = look_up(
-        connection, [*ours["id"], *previous.values()], *attempts.c["error", "log_tail", "metrics"]
-    )
-    never_ran = sa.select(tasks.c.id, tasks.c.error).where(
-        tasks.c.id.in_(shown["id"][~shown["ran"]].tolist())
-    )
-    task_errors = {row.id: row.error for row in connection.execute(never_ran)}
+    bulky = attempts.c["error", "log_tail", "metrics"]
+    details = look_up(connection, [*ours["id"], *previous.values()], *bulky)
+    never_ran = shown["id"][~shown["ran"]].tolist()
+    query = sa.select(tasks.c.id, tasks.c.error).where(tasks.c.id.in_(never_ran))
+    task_errors = {row.id: row.error for row in connection.execute(query)}
 
     outcomes = []
     for run in shown.to_dict("records"):
-        detail = details.get(run["id"]) if run["ran"] and not run["imported"] else None
-        before = details[previous[run["id"]]].metrics if detail and run["id"] in previous else None
-        error = detail.error if detail else None if run["ran"] else task_errors.get(run["id"])
-        log = detail.log_tail if detail and run["state"] in FAILURES else None
-        score = _score(detail.metrics, before) if detail and run["state"] == State.COMPLETED else None
+        error = log = score = None
+        if not run["ran"]:
+            error = task_errors.get(run["id"])
+        elif not run["imported"]:
+            detail = details[run["id"]]
+            error = detail.error
+            if run["state"] in FAILURES:
+                log = detail.log_tail
+            elif run["state"] == State.COMPLETED:
+                before = details[previous[run["id"]]].metrics if run["id"] in previous else None
+                score = _score(detail.metrics, before)
         outcomes.append(_outcome(run, error, log, score, reference))
     return outcomes
 
@@ -98,7 +102,7 @@ def _previous_runs(runs: Runs, shown: pd.DataFrame) -> dict[str, str]:
 def _outcome(
     run: Mapping[Any, Any], error: str | None, log: str | None, score: Score | None, reference: Distribution
 ) -> Outcome:
-    is_open = run["state"] in (State.RUNNING, State.WAITING, State.STAGING)
+    is_open = run["state"] in OPEN_STATES
     has_percentile = run["state"] == State.COMPLETED and run["gpu_s"] > 0 and not run["resumed"]
     return Outcome(
         id=run["id"],

@@ -4,35 +4,25 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jointflow import atomic
+from jointflow.analysis.document import as_json
 from jointflow.analysis.page import render_page
 from jointflow.analysis.report import Report
+from jointflow.endings import OPEN_STATES
 from jointflow.errors import JointflowError
 from jointflow.history.spreadsheet import write_csv
 from jointflow.home import Home
-
-if TYPE_CHECKING:
-    from jointflow.store.base import Store
+from jointflow.store.base import Store
 
 _TEXTS = ("id", "name", "user", "state", "reason", "batch_id", "cluster", "server", "card_type")
-_FIGURES = (
-    "cards",
-    "wait_s",
-    "staging_s",
-    "duration_s",
-    "forecast_s",
-    "gpu_s",
-    "stand_in",
-    "imported",
-    "resumed",
-)
 _TIMES = ("started_at", "ended_at")
+_FIGURES = ("cards", "wait_s", "staging_s", "duration_s", "forecast_s", "gpu_s")
+_FLAGS = ("stand_in", "imported", "resumed")
 
 
 @dataclass(frozen=True)
@@ -52,13 +42,13 @@ class ReportFiles:
         return self.folder / "runs.csv"
 
 
-def write_report(report: Report, home: Home, zone: tzinfo | None = None) -> ReportFiles:
+def write_report(report: Report, home: Home) -> ReportFiles:
     """Each report gets a folder of its own, even in the same second or from another home on one store."""
-    made = datetime.fromtimestamp(report.until, zone or report.zone)
+    made = datetime.fromtimestamp(report.until, report.zone)
     files = ReportFiles(home.folder("reports", f"{made:%Y-%m-%d}", f"{made:%H%M%S}-{secrets.token_hex(4)}"))
     try:
-        atomic.write_text(files.html, render_page(report, zone))
-        atomic.write_json(files.json, report.to_json())
+        atomic.write_text(files.html, render_page(report))
+        atomic.write_json(files.json, as_json(report))
         _write_runs(report, files.csv)
     except OSError as error:
         raise JointflowError(f"Can't write the report to {files.folder}: {error.strerror}.") from error
@@ -74,8 +64,8 @@ def keep_report(files: ReportFiles, store: Store) -> str:
 
 
 def _write_runs(report: Report, path: Path) -> None:
-    runs = report.runs[[*_TEXTS, *_TIMES, *_FIGURES]].round(3)
-    runs["ended_at"] = runs["ended_at"].mask(runs["state"].isin(["running", "waiting", "staging"]))
+    runs = report.runs[[*_TEXTS, *_TIMES, *_FIGURES, *_FLAGS]].round(3)
+    runs["ended_at"] = runs["ended_at"].mask(runs["state"].isin(OPEN_STATES))
     for name in _TIMES:
         seconds = runs[name].to_numpy().astype("datetime64[s]")
         runs[name] = np.where(np.isnat(seconds), "", np.datetime_as_string(seconds, timezone="UTC"))

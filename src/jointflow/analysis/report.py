@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import pandas as pd
@@ -25,7 +24,6 @@ from jointflow.site.model import Site
 from jointflow.site.reference import read_reference
 from jointflow.wording import counted
 
-FORMAT_VERSION = 1
 MOST_PACES = 300  # of the watched tasks, and of the steady ones
 
 
@@ -55,8 +53,8 @@ class Report:
     reference: ReferenceFacts
     what_if: WhatIf | None
     timeline: Timeline | None
-    curves: tuple[Distribution, Distribution] = field(repr=False)  # the site's and the reference's
-    runs: pd.DataFrame = field(repr=False)
+    curves: tuple[Distribution, Distribution]  # the site's and the reference's
+    runs: pd.DataFrame
 
     @property
     def zone(self) -> ZoneInfo:
@@ -73,50 +71,14 @@ class Report:
     def at_level(self, level: str) -> list[Pace]:
         return [pace for pace in self.paces if pace.level == level]
 
-    @property
-    def summary(self) -> str:
-        """Five lines of plain text."""
-        from jointflow.analysis.summary import five_lines
-
-        return "\n".join(five_lines(self))
-
-    @property
-    def markdown(self) -> str:
-        from jointflow.analysis.markdown import as_markdown
-
-        return as_markdown(self)
-
     @cached_property
     def chart(self) -> str | None:
         """Both distributions, as a `data:` address of an SVG image."""
         if not self.comparison.exact:
             return None
-        from jointflow.analysis.chart import distribution_chart
+        from jointflow.analysis.chart import distribution_chart  # Matplotlib is slow to import
 
         return distribution_chart(*self.curves, self.comparison)
-
-    def to_json(self) -> dict[str, Any]:
-        parts = {
-            "version": FORMAT_VERSION,
-            "since": self.since,
-            "until": self.until,
-            "timezone": self.timezone,
-            "demo": self.demo,
-            "summary": self.summary,
-            "notices": self.notices,
-            "observed": {**self.counts, "p50_gpu_s": self.comparison.median.gpu_s, **asdict(self.comparison)},
-            "reference": self.reference,
-            "tasks": self.outcomes,
-            "tasks_left_out": len(self.runs) - len(self.outcomes),
-            "forecasts": self.forecasts,
-            "regressions": self.regressions,
-            "watched": self.at_level("watch")[:MOST_PACES],
-            "steady": self.at_level("steady")[:MOST_PACES],
-            "new_tasks": self.new_tasks,
-            "usage": self.usage,
-            "what_if": self.what_if,
-        }
-        return _plain(parts)
 
 
 def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: bool = False) -> Report:
@@ -163,10 +125,8 @@ def analyse(ledger: Ledger, site: Site, *, since: float, until: float, demo: boo
 def _notices(connection: sa.Connection, runs: Runs, until: float, demo: bool, zone: ZoneInfo) -> list[str]:
     notices = ["This is a demo: its data is generated."] if demo else []
     if stand_ins := int(runs.period["stand_in"].sum()):
-        some = counted(stand_ins, "run")
-        notices.append(
-            f"{some} trained on a CPU that stood in for cards. Those times say nothing of a card's."
-        )
+        fact = f"{counted(stand_ins, 'run')} trained on a CPU that stood in for cards."
+        notices.append(f"{fact} Those times say nothing of a card's.")
     if not runs.period.empty:
         return notices
     if (ended_at := last_ending(connection, until, demo)) is not None:
@@ -177,11 +137,3 @@ def _notices(connection: sa.Connection, runs: Runs, until: float, demo: bool, zo
             "There are only demo runs so far, which reports leave out. To see them: jointflow report --demo"
         ]
     return [*notices, "There are no runs yet. Start with jointflow run, or jointflow history import FILE"]
-
-
-def _plain(value: Any) -> Any:
-    """Dataclasses as dictionaries, and tuples as lists."""
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    return value if fields is None else {name: _plain(item) for name, item in fields.items()}

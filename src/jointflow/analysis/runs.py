@@ -16,16 +16,8 @@ from jointflow.ledger.history import ATTEMPTS_IN_BATCHES, IMPORTED_END, STAND_IN
 from jointflow.ledger.schema import attempts, batches, imported_runs, tasks
 
 _TEXTS = ("id", "name", "user", "state", "reason", "batch_id", "cluster", "server", "card_type", "variant")
-_NUMBERS = (
-    "queued_at",
-    "placed_at",
-    "started_at",
-    "released_at",
-    "ended_at",
-    "wait_s",
-    "staging_s",
-    "duration_s",
-)
+_MOMENTS = ("queued_at", "placed_at", "started_at", "released_at", "ended_at")
+_NUMBERS = (*_MOMENTS, "wait_s", "staging_s", "duration_s")
 _FORECAST = ("forecast_s", "forecast_low_s", "forecast_high_s")
 _FLAGS = ("ran", "imported", "stand_in", "resumed")
 
@@ -61,9 +53,8 @@ def load_runs(connection: sa.Connection, since: float, until: float, demo: bool)
     open_at_the_end = table["ended_at"].isna() | (table["ended_at"] >= until)
     running = open_at_the_end & table["ran"]
     table.loc[running, ["state", "reason"]] = [State.RUNNING.value, ""]
-    table.loc[running, "duration_s"] = (
-        table["released_at"].fillna(until).clip(upper=until) - table["started_at"]
-    ).clip(lower=0)
+    trained_until = table["released_at"].fillna(until).clip(upper=until)
+    table.loc[running, "duration_s"] = (trained_until - table["started_at"]).clip(lower=0)
     table.loc[open_at_the_end & ~table["ran"] & ~table["state"].isin(OPEN_STATES), "state"] = "waiting"
     table.loc[open_at_the_end, "ended_at"] = until
     table["released_at"] = table[["released_at", "ended_at"]].min(axis="columns")
@@ -116,9 +107,8 @@ def _attempts(connection: sa.Connection, since: float, until: float, demo: bool)
         sa.case((attempt.stand_in, STAND_IN), else_=attempt.card_type).label("card_type"),
     ).select_from(ATTEMPTS_IN_BATCHES)
     wanted = attempt.ended_at.is_(None) | (attempt.ended_at >= since) | (attempt.state == State.COMPLETED)
-    return _table(
-        connection, query.where(batches.c.demo == demo, attempt.placed_at < until, wanted), ran=True
-    )
+    query = query.where(batches.c.demo == demo, attempt.placed_at < until, wanted)
+    return _table(connection, query, ran=True)
 
 
 def _tasks_without_attempt(connection: sa.Connection, since: float, until: float, demo: bool) -> pd.DataFrame:

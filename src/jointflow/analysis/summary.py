@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from jointflow.analysis.comparison import Quantile
 from jointflow.analysis.forecasts import BatchEnd
 from jointflow.analysis.outcomes import Outcome
+from jointflow.analysis.report import Report
 from jointflow.analysis.slowdown_rule import FEWEST_EARLIER
 from jointflow.analysis.text import day_and_time, figure, one_line, percent
 from jointflow.wording import clock_time, counted, duration
-
-if TYPE_CHECKING:
-    from jointflow.analysis.report import Report
 
 STATE_WORDS = {
     "completed": "completed",
@@ -41,23 +39,21 @@ _REASON_WORDS = {
 _NAMED = 3
 
 
-def five_lines(report: Report) -> list[str]:
-    return [
+def five_lines(report: Report) -> str:
+    lines = [
         f"{'Demo on generated data, ' if report.demo else ''}{period(report)}: {what_ran(report)}",
         what_failed(report) if len(report.runs) else report.notices[-1],
         how_it_ended(report),
         what_slowed(report),
         how_it_compares(report),
     ]
+    return "\n".join(lines)
 
 
 def period(report: Report) -> str:
     until = f"{day_and_time(report.until, report.zone)} ({report.timezone})"
-    return (
-        f"{day_and_time(report.since, report.zone)} to {until}"
-        if report.since > 0
-        else f"All runs to {until}"
-    )
+    since = day_and_time(report.since, report.zone) if report.since > 0 else "All runs"
+    return f"{since} to {until}"
 
 
 def what_ran(report: Report) -> str:
@@ -133,20 +129,22 @@ def where_time_went(report: Report) -> str:
 
 def how_it_compares(report: Report) -> str:
     comparison, theirs = report.comparison, figure(report.reference.p50_gpu_s or 0)
-    median, runs = comparison.median, comparison.exact + comparison.lower_bounds
+    runs = comparison.exact + comparison.lower_bounds
     if not runs:
         return f"No run to compare with the reference, whose median is {theirs} GPU-seconds."
-    ours = (
-        figure(median.gpu_s) if median.gpu_s is not None else f"at least {figure(median.at_least_gpu_s or 0)}"
-    )
     stand_ins = f" ({comparison.stand_in:,} on a stand-in CPU)" if comparison.stand_in else ""
-    return (
-        f"The median of {counted(runs, 'run')}{stand_ins} is {ours} GPU-seconds; the reference's is {theirs}."
-    )
+    subject = f"The median of {counted(runs, 'run')}{stand_ins}"
+    return f"{subject} is {estimate(comparison.median)} GPU-seconds; the reference's is {theirs}."
 
 
 def what_would_help(report: Report) -> str:
     return report.what_if.advice if report.what_if else "There are too few runs to replay."
+
+
+def estimate(quantile: Quantile) -> str:
+    if quantile.gpu_s is not None:
+        return figure(quantile.gpu_s)
+    return f"at least {figure(quantile.at_least_gpu_s)}" if quantile.at_least_gpu_s else "too few runs"
 
 
 def label(run: Outcome) -> str:

@@ -72,14 +72,8 @@ def replay_period(
         figures = result.mean_wait_s, result.max_wait_s, result.mean_jct_s, result.makespan_s
         scenarios.append(Scenario(policy, size, *figures))
     unit = "slot" if stood_in else "card"
-    return WhatIf(
-        len(jobs),
-        len(stand_ins) + len(on_cards) - len(jobs),
-        unit,
-        pool,
-        tuple(scenarios),
-        _advice(scenarios, unit),
-    )
+    left_out = len(stand_ins) + len(on_cards) - len(jobs)
+    return WhatIf(len(jobs), left_out, unit, pool, tuple(scenarios), _advice(scenarios, unit))
 
 
 def _cards_owned(connection: sa.Connection, runs: pd.DataFrame, site: Site) -> int:
@@ -87,10 +81,9 @@ def _cards_owned(connection: sa.Connection, runs: pd.DataFrame, site: Site) -> i
     if runs["imported"].any():
         return sum(len(server.cards) for server in site.inventory or ())
     clusters = connection.scalar(sa.select(batches.c.clusters).filter_by(id=runs["batch_id"].iloc[-1]))
-    real = (cluster for each in clusters.values() if not (cluster := decode(Cluster, each)).stand_in)
-    return len(
-        {(server.name, card.index) for each in real for server in each.servers for card in server.cards}
-    )
+    decoded = [decode(Cluster, each) for each in clusters.values()]
+    servers = [server for cluster in decoded if not cluster.stand_in for server in cluster.servers]
+    return len({(server.name, card.index) for server in servers for card in server.cards})
 
 
 def _most_in_use(runs: pd.DataFrame) -> int:
