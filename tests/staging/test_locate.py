@@ -206,6 +206,15 @@ def test_a_file_and_a_folder_in_another_bucket_are_staged_like_local_ones(
     assert fetched(store, stage(located["T0"].source, store, home).digest, home)["猫 (1)+.png"] == b"dog"
 
 
+@pytest.mark.parametrize(
+    ("scheme", "cause"), [("s3", "is written with its keys"), ("obs", "can't be read. Give a folder")]
+)
+def test_keys_in_a_buckets_address_are_refused_and_not_shown(site, home, scheme, cause):
+    problem = only_problem(site({"one": {1: f"{scheme}://SECRET:SEC/RET@lab/sets"}}, "x.zip"), home)
+    assert f"{scheme}://lab/sets {cause}" in problem
+    assert "RET" not in problem
+
+
 class Web(BaseHTTPRequestHandler):
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
@@ -271,6 +280,25 @@ def test_a_web_location_may_be_the_file_itself(site, home, web):
         site({"one": {1: f"{web.url}/a%20b.zip?token=SECRET"}}, "a b.zip"), home, no_store
     )
     assert (located["T0"].source.name, located["T0"].source.size()) == ("a b.zip", 3)
+
+
+@pytest.mark.parametrize("character", "/?#")
+def test_a_password_that_breaks_its_address_is_not_shown(site, home, web, character):
+    location = web.url.replace("SECRET", f"SECRET{character}SECRET")
+    problem = only_problem(site({"one": {1: location}}, "x.zip"), home)
+    assert f"https://127.0.0.1:{web.server_port} is not a valid address. In a password" in problem
+    assert "SECRET" not in problem
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("ALL_PROXY", "socks://me:SECRET@127.0.0.1:{port}"), ("SSL_CERT_FILE", "gone.pem")],
+)
+def test_a_setting_of_the_shell_that_stops_downloads_is_named(site, home, web, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value.format(port=web.server_port))
+    problem = only_problem(site({"one": {1: web.url}}, "x.zip"), home)
+    assert variable in problem
+    assert "SECRET" not in problem
 
 
 def test_a_web_servers_failures_are_named_without_the_credentials(site, home, web):

@@ -49,7 +49,7 @@ def running_minio(folder, *, tls=False):
 
     def make_bucket():
         try:
-            return open_store(address).call(lambda s3: s3.create_bucket(Bucket="lab"))
+            return open_store(address).bucket.call(lambda s3: s3.create_bucket(Bucket="lab"))
         except StoreError:
             return False
 

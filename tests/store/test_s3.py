@@ -6,18 +6,21 @@ import shutil
 import socket
 from collections import Counter
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from jointflow.embedded.ports import free_port
 from jointflow.errors import StoreError
+from jointflow.store.address import StoreAddress
 from jointflow.store.base import StoreUnreachable
 from jointflow.store.folders import download_folder, upload_folder
 from jointflow.store.gc import collect
 from jointflow.store.layout import DAMAGED
 from jointflow.store.opening import open_store
 from tests.store.builders import MIB, contents, fetched, noise, staged, write
+from tests.store.proxy import serving
 from tests.store.servers import keys_file
 
 
@@ -77,6 +80,48 @@ def test_a_server_that_never_answers_is_given_up(garage, monkeypatch):
         error = refusal(replace(garage, endpoint_url=f"http://127.0.0.1:{silent.getsockname()[1]}"))
     assert isinstance(error, StoreUnreachable)
     assert "it does not answer" in str(error)
+
+
+class NotS3(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests += 1
+        status, body = self.server.answer
+        self.send_response_only(status)
+        self.send_header("Location", f"https://127.0.0.1:{self.server.server_port}/?token=SECRET")
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((200, b"<html><body>Log in</body></html>"), "not as an S3 service"),
+        ((200, b"<!doctype html><br>"), "not as an S3 service"),
+        ((200, b""), "not as an S3 service"),
+        ((301, b""), "redirects to https://127.0.0.1:"),
+        ((302, b""), "redirects to https://127.0.0.1:"),
+    ],
+)
+def test_a_web_server_that_is_no_store_is_named_and_asked_once(answer, cause, tmp_path):
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), NotS3)) as web:
+        web.answer, web.requests = answer, 0
+        keys = keys_file(tmp_path / "keys", "id", "secret")
+        endpoint = f"http://127.0.0.1:{web.server_port}"
+        error = refusal(StoreAddress("s3://lab", endpoint, credentials_file=keys))
+    assert cause in str(error)
+    assert "SECRET" not in str(error)
+    assert web.requests == 1
+
+
+def test_a_write_that_meets_another_is_tried_again(proxy):
+    faults = iter([(409, "OperationAborted")])
+    proxy.fault = lambda method, path: next(faults, None)
+    store = open_store(proxy.address)
+    store.put("key", b"data")
+    assert store.get("key") == b"data"
 
 
 @pytest.mark.parametrize(
@@ -159,10 +204,10 @@ def interrupt(store, file):
         raise InterruptedError
 
     event = "before-call.s3.CompleteMultipartUpload"
-    store.call(lambda s3: s3.meta.events.register(event, stop))
+    store.bucket.call(lambda s3: s3.meta.events.register(event, stop))
     with pytest.raises(InterruptedError):
         store.put_file("runs/1/a/model", file)
-    store.call(lambda s3: s3.meta.events.unregister(event, stop))
+    store.bucket.call(lambda s3: s3.meta.events.unregister(event, stop))
 
 
 @pytest.mark.parametrize("edited", [False, True])

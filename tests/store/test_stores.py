@@ -37,7 +37,7 @@ def test_a_listing_goes_past_its_first_page(garage):
     for key in keys:
         store.put(key, b"")
     pages = "provide-client-params.s3.ListObjectsV2"
-    store.call(lambda s3: s3.meta.events.register(pages, lambda params, **_: params.update(MaxKeys=2)))
+    store.bucket.call(lambda s3: s3.meta.events.register(pages, lambda params, **_: params.update(MaxKeys=2)))
     assert store.list("") == keys
 
 
@@ -100,7 +100,7 @@ def test_an_empty_tree_comes_back(store, tmp_path):
 def test_content_md5_is_accepted_by_the_strictest_server(minio, tmp_path):
     store = open_store(replace(fresh_prefix(minio), content_md5=True))
     sent = []
-    store.call(
+    store.bucket.call(
         lambda s3: s3.meta.events.register(
             "before-send.s3.PutObject", lambda request, **_: sent.append(request)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jointflow.errors import BadData, JointflowError
 from jointflow.store.address import StoreAddress
@@ -22,22 +22,9 @@ class BucketFiles:
 
     def find(self) -> list[Entry]:
         """Empty if there is nothing under this name."""
-        if stored := self._bucket.stat(self._key):
-            return [Entry("", FILE, stored.size, stored.tag)]
-        entries, folders = [], set()
-        for stored in self._bucket.scan(f"{self._key}/"):
-            path = stored.key.removeprefix(f"{self._key}/")
-            if not path or (path.endswith("/") and not stored.size):  # consoles make such markers for folders
-                folders.add(path[:-1])
-            elif {"", ".", ".."} & set(path.split("/")):
-                raise BadData(f"{self._bucket.uri(stored.key)} has a name that no file can have. Rename it.")
-            else:
-                entries.append(Entry(path, FILE, stored.size, stored.tag))
-        for path in [*folders, *(entry.path for entry in entries)] if folders else ():
-            while path:
-                path = path.rpartition("/")[0]
-                folders.discard(path)
-        return sorted([*entries, *(Entry(path, EMPTY_FOLDER, 0, "") for path in folders if path)])
+        stored = self._bucket.stat(self._key)
+        itself = [Entry("", FILE, stored.size, stored.tag)] if stored else []
+        return itself if stored and stored.size else self._folder() or itself
 
     def scan(self) -> list[Entry]:
         if entries := self.find():
@@ -56,3 +43,31 @@ class BucketFiles:
 
     def close(self) -> None:
         pass
+
+    def _folder(self) -> list[Entry]:
+        """Consoles and mounts mark a folder with an empty object of its name, with or without a slash."""
+        entries = []
+        for stored in self._bucket.scan(f"{self._key}/"):
+            path = stored.key.removeprefix(f"{self._key}/")
+            if not path:
+                continue
+            if path.endswith("/") and not stored.size:
+                entry = Entry(path[:-1], EMPTY_FOLDER, 0, "")
+            else:
+                entry = Entry(path, FILE, stored.size, stored.tag)
+            if {"", ".", ".."} & set(entry.path.split("/")):
+                raise BadData(f"{self._bucket.uri(stored.key)} has a name that no file can have. Rename it.")
+            entries.append(entry)
+        parents = {parent for entry in entries for parent in _parents(entry.path)}
+        folders = parents | {entry.path for entry in entries if entry.kind == EMPTY_FOLDER}
+        for entry in entries:
+            if entry.size and entry.path in folders:
+                address = self._bucket.uri(f"{self._key}/{entry.path}")
+                raise BadData(f"{address} is both a file and a folder. Rename one.")
+        files = [entry for entry in entries if entry.path not in folders]
+        return sorted([*files, *(Entry(path, EMPTY_FOLDER, 0, "") for path in folders - parents)])
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path

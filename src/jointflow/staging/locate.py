@@ -14,11 +14,12 @@ from jointflow.errors import JointflowError, Problem
 from jointflow.home import Home
 from jointflow.reading.suggest import closest
 from jointflow.secret import BlockReader
-from jointflow.site.model import Location, Site, Task
+from jointflow.site.model import Location, Site, StoreSettings, Task
 from jointflow.site.paths import shown
 from jointflow.staging.places import BucketPlace, LocalPlace, Place, WebPlace
-from jointflow.staging.sources import BucketSource, ReadableSource, Source, StoredSource, is_web, public
+from jointflow.staging.sources import BucketSource, ReadableSource, Source, StoredSource
 from jointflow.staging.stores import store_address
+from jointflow.staging.urls import is_bucket, is_web, public
 from jointflow.store.address import StoreAddress
 from jointflow.store.base import Store
 from jointflow.store.origins import Origin, look_up
@@ -69,7 +70,7 @@ class _Search:
         self._home = home
         self._read_block = read_block
         self._store_for = store_for
-        self._stores: dict[str, Store | None] = {}
+        self._stores: dict[StoreSettings | None, Store | None] = {}
         self._store_trouble: str | None = None
         self._digest = cache(self._digest_of)
         made: dict[str, Place] = {}
@@ -160,22 +161,20 @@ class _Search:
     def _missing(self, name: str, son_code_id: str | None, locations: Sequence[Location]) -> _Fault:
         places = list(dict.fromkeys(self._places[each] for each in locations))
         hints = []
-        names = {each: address for place in reversed(places) for each, address in place.names().items()}
+        names = {each: address for place in reversed(places) for each, address in place.names.items()}
         if near := name if name in names else closest(name, list(names)):
             hints.append(f"Closest: {names[near]}")
-        if son_code_id is not None:
-            for other, source in list(self._holders(name, self._site.locations).items())[:1]:
-                hints.append(f"It is at {source.address}, under son_code_id {other.son_code_id}.")
+        if son_code_id is not None and (holders := self._holders(name, self._site.locations)):
+            other, source = next(iter(holders.items()))
+            hints.append(f"It is at {source.address}, under son_code_id {other.son_code_id}.")
         unseen = list(dict.fromkeys(filter(None, (self._why_unseen(each, name) for each in locations))))
         if unseen:
             hints += unseen[:3] + ([f"{len(unseen) - 3} more can't be seen."] if unseen[3:] else [])
             hints.append(self._store_trouble or "Or run `jointflow stage` on a machine that has the data.")
             return _Fault("in no mapped folder that can be seen from here.", _lines(hints), of_datasets=True)
-        where = (
-            f"not in {places[0].shown}"
-            if len(places) == 1
-            else f"in none of the {len(places)} mapped folders"
-        )
+        where = f"in none of the {len(places)} mapped folders"
+        if len(places) == 1:
+            where = f"not in {places[0].shown}"
         narrowed = "" if son_code_id is None else f" (son_code_id {son_code_id})"
         return _Fault(f"{name} is {where}{narrowed}.", _lines(hints))
 
@@ -184,21 +183,17 @@ class _Search:
         return place.trouble or place.refusals.get(name)
 
     def _store(self, cluster: str) -> Store | None:
-        if cluster not in self._stores:
-            self._stores[cluster] = None
-            settings = self._site.clusters[cluster].store
-            twin = next(
-                (each for each in self._stores if self._site.clusters[each].store == settings), cluster
-            )
+        """Clusters that share a store ask it once."""
+        settings = self._site.clusters[cluster].store
+        if settings not in self._stores:
+            self._stores[settings] = None
             try:
-                if twin != cluster:
-                    self._stores[cluster] = self._stores[twin]
-                elif store := self._store_for(cluster):
+                if store := self._store_for(cluster):
                     store.check()
-                    self._stores[cluster] = store
+                    self._stores[settings] = store
             except JointflowError as error:
                 self._store_trouble = f"A staged copy could not be looked for. {error}"
-        return self._stores[cluster]
+        return self._stores[settings]
 
     def _place(self, location: Location) -> Place:
         def settings() -> StoreAddress:
@@ -208,7 +203,7 @@ class _Search:
                 return StoreAddress("s3://")
             return store_address(store, self._home, self._read_block)
 
-        if location.address.lower().startswith("s3://"):
+        if is_bucket(location.address):
             return BucketPlace(location.address, settings)
         if is_web(location.address):
             return WebPlace(location.address, self._home)

@@ -9,18 +9,20 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
 from jointflow.errors import JointflowError
 from jointflow.home import Home
-from jointflow.site.paths import windows_root
-from jointflow.staging.sources import BucketSource, LocalSource, ReadableSource, WebSource, public
+from jointflow.site.paths import is_address, windows_root
+from jointflow.staging.bucket_files import BucketFiles, open_bucket
+from jointflow.staging.sources import BucketSource, LocalSource, ReadableSource, WebSource
+from jointflow.staging.urls import is_well_formed, public
 from jointflow.store.address import StoreAddress
+from jointflow.store.s3 import S3Store
 
-if TYPE_CHECKING:
-    from jointflow.store.s3 import S3Store
+_MOST_NAMES = 2000  # at each depth of a folder, among which to suggest one
 
 
 class Place(ABC):
@@ -36,7 +38,7 @@ class Place(ABC):
         """The dataset of this name in it; or with `itself`, the place, if that is its name."""
         if (name, itself) not in self._found:
             self._found[name, itself] = None
-            if self.trouble is None and (not itself or same_name(self.last_name, name)):
+            if self.trouble is None and (not itself or _same_name(self.last_name, name)):
                 self._found[name, itself] = self._find(name, itself)
         return self._found[name, itself]
 
@@ -44,6 +46,7 @@ class Place(ABC):
     def last_name(self) -> str:
         return re.split(r"[\\/]", self.shown.rstrip("\\/"))[-1]
 
+    @cached_property
     def names(self) -> dict[str, str]:
         """The addresses of what it holds, by name, where that is cheap to know."""
         return {}
@@ -57,7 +60,9 @@ class LocalPlace(Place):
         super().__init__(address)
         self._path = Path(address)
         try:
-            if (root := windows_root(address)) and not (self._path.is_absolute() and Path(root).exists()):
+            if is_address(address):
+                self.trouble = f"{self.shown} can't be read. Give a folder, or an s3:// or https:// address."
+            elif (root := windows_root(address)) and not (self._path.is_absolute() and Path(root).exists()):
                 self.trouble = f"{root} is a Windows path. Say where it is here: --map '{root}=FOLDER'"
             elif self._path.is_dir() and next(self._path.iterdir(), None) is None:
                 self.trouble = f"{address} is empty."  # as is a share that is not mounted
@@ -68,16 +73,13 @@ class LocalPlace(Place):
         except OSError as error:
             self.trouble = f"Can't read {address}: {error.strerror}."
 
-    def names(self) -> dict[str, str]:
-        return self._names
-
     @cached_property
-    def _names(self) -> dict[str, str]:
+    def names(self) -> dict[str, str]:
         found: dict[str, str] = {}
         if self.trouble is None:
             with suppress(OSError):
                 for depth in ("*", "*/*"):
-                    for path, _ in zip(self._path.glob(depth), range(2000), strict=False):
+                    for path in islice(self._path.glob(depth), _MOST_NAMES):
                         found.setdefault(path.name, str(path))
         return found
 
@@ -99,48 +101,41 @@ class BucketPlace(Place):
         self._settings = settings
         self._name, _, prefix = address[len("s3://") :].partition("/")
         self._prefix = prefix.strip("/")
+        if self.shown != address:
+            self.trouble = f"{self.shown} is written with its keys. Give those under `store` instead."
 
     @cached_property
-    def _bucket(self) -> S3Store:
-        from jointflow.staging.bucket_files import open_bucket
-
-        bucket = open_bucket(replace(self._settings(), url=f"s3://{self._name}"))
-        bucket.call(
-            lambda s3: s3.list_objects_v2(Bucket=self._name, Prefix=self._prefix, MaxKeys=1), quick=True
-        )
-        return bucket
-
     def names(self) -> dict[str, str]:
-        if self.trouble is None:
-            with suppress(JointflowError):
-                return self._names
+        with suppress(JointflowError):
+            if self.trouble is None and self._bucket:
+                return self._bucket.children(self._key(""))
         return {}
 
     @cached_property
-    def _names(self) -> dict[str, str]:
-        prefix = f"{self._prefix}/".lstrip("/")
-        page = self._bucket.call(
-            lambda s3: s3.list_objects_v2(Bucket=self._name, Prefix=prefix, Delimiter="/")
-        )
-        keys = [item["Key"] for item in page.get("Contents", ())]
-        keys += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
-        return {key.removeprefix(prefix).rstrip("/"): self._bucket.uri(key) for key in keys}
+    def _bucket(self) -> S3Store | None:
+        try:
+            bucket = open_bucket(replace(self._settings(), url=f"s3://{self._name}"))
+            bucket.check(self._prefix)
+        except JointflowError as error:
+            self.trouble = str(error)
+            return None
+        return bucket
 
     def _find(self, name: str, itself: bool) -> ReadableSource | None:
-        from jointflow.staging.bucket_files import BucketFiles
-
-        key = self._prefix if itself else f"{self._prefix}/{name}".lstrip("/")
+        key = self._prefix if itself else self._key(name)
+        if not key or self._bucket is None:
+            return None
         try:
-            entries = BucketFiles(self._bucket, key).find() if key else []
+            entries = BucketFiles(self._bucket, key).find()
         except JointflowError as error:
-            if "_bucket" in vars(self):
-                self.refusals[name] = str(error)
-            else:
-                self.trouble = str(error)
+            self.refusals[name] = str(error)
             return None
         if not entries:
             return None
         return BucketSource(Path(name).name, self._bucket.uri(key), self._bucket.address, key, tuple(entries))
+
+    def _key(self, name: str) -> str:
+        return f"{self._prefix}/{name}" if self._prefix else name
 
 
 class WebPlace(Place):
@@ -148,15 +143,19 @@ class WebPlace(Place):
         super().__init__(address)
         self._url = address
         self._home = home
+        if not is_well_formed(address):
+            self.trouble = (
+                f"{self.shown} is not a valid address. In a password, write / as %2F, ? as %3F and # as %23."
+            )
 
     @property
     def last_name(self) -> str:
         return unquote(super().last_name)
 
     def _find(self, name: str, itself: bool) -> ReadableSource | None:
-        from jointflow.staging.web_files import WebFile, WebUnreachable
+        from jointflow.staging.web_files import WebFile, WebUnreachable  # httpx is slow to import
 
-        if not itself and same_name(self.last_name, name) and not self.shown.endswith("/"):
+        if not itself and _same_name(self.last_name, name) and not self.shown.endswith("/"):
             return self.find(name, itself=True)
         try:
             parts = urlsplit(self._url)
@@ -175,5 +174,5 @@ class WebPlace(Place):
         return None
 
 
-def same_name(one: str, other: str) -> bool:
+def _same_name(one: str, other: str) -> bool:
     return unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", other)

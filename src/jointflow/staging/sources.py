@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jointflow.home import Home
+from jointflow.staging.bucket_files import BucketFiles, open_bucket
 from jointflow.store.address import StoreAddress
 from jointflow.store.listing import Entry, Files, LocalFiles
 from jointflow.store.origins import Origin
@@ -74,8 +74,6 @@ class BucketSource(ReadableSource):
         return list(self.found)
 
     def open(self, home: Home) -> Files:
-        from jointflow.staging.bucket_files import BucketFiles, open_bucket
-
         return BucketFiles(open_bucket(self.bucket), self.key)
 
 
@@ -88,7 +86,7 @@ class WebSource(ReadableSource):
         return [self.found]
 
     def open(self, home: Home) -> Files:
-        from jointflow.staging.web_files import WebFile
+        from jointflow.staging.web_files import WebFile  # httpx is slow to import
 
         return WebFile(self.url, home.folder("staging"))
 
@@ -106,14 +104,3 @@ class StoredSource(Source):
 
     def size(self) -> int:
         return self.origin.bytes
-
-
-def public(address: str) -> str:
-    """An address without a URL's credentials, query and fragment."""
-    if not is_web(address):
-        return address
-    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", address)[0], count=1)
-
-
-def is_web(address: str) -> bool:
-    return address.lower().startswith(("http://", "https://"))

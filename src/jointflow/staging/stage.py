@@ -42,23 +42,8 @@ def stage(
 ) -> Staged:
     """Send what the store lacks, or holds damaged. `progress(done, total)` is called in this thread."""
     store.check()
-    records, url = Records(home), store.address.url
     if isinstance(source, ReadableSource):
-        with FileLock(records.lock_file(source.address, url)), closing(source.open(home)) as files:
-            hashes, tags = records.hashes(source.address), records.tags(source.address, url)
-            digest, manifest, sent = upload(files, source.name, store, hashes, tags, progress)
-            records.digests(url).note(digest, "")
-            records.latest(url).note(records.source_key(source.address), digest)
-            about = (
-                manifest.name,
-                digest,
-                manifest.bytes,
-                time.time(),
-                socket.gethostname(),
-                records.home_id(),
-            )
-            for location, dataset_name in source.published_as:
-                publish(store, Origin(location, dataset_name, *about, hint or {}))
+        digest, manifest, sent = _send(source, store, home, hint or {}, progress)
     else:
         assert isinstance(source, StoredSource)
         digest, manifest, sent = _confirm(source, store)
@@ -81,7 +66,31 @@ def last_digest(source: Source, store_url: str | None, home: Home) -> str | None
     """What this source was when it was last staged there: gc keeps that for a current task."""
     if isinstance(source, StoredSource):
         return source.digest
-    return Records(home).latest(store_url).known.get(Records.source_key(source.address))
+    return Records(home).last_digest(source.address, store_url)
+
+
+def _send(
+    source: ReadableSource, store: Store, home: Home, hint: dict[str, Any], progress: Progress | None
+) -> Uploaded:
+    records, url = Records(home), store.address.url
+    with FileLock(records.lock_file(source.address, url)), closing(source.open(home)) as files:
+        hashes, tags = records.hashes(source.address), records.tags(source.address, url)
+        uploaded = upload(files, source.name, store, hashes, tags, progress)
+        records.note_staged(source.address, url, uploaded.digest)
+        for location, dataset_name in source.published_as:
+            origin = Origin(
+                location=location,
+                dataset_name=dataset_name,
+                name=source.name,
+                digest=uploaded.digest,
+                bytes=uploaded.manifest.bytes,
+                staged_at=time.time(),
+                host=socket.gethostname(),
+                home_id=records.home_id(),
+                hint=hint,
+            )
+            publish(store, origin)
+    return uploaded
 
 
 def _confirm(source: StoredSource, store: Store) -> Uploaded:

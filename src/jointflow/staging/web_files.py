@@ -14,7 +14,7 @@ from typing import IO, TypeVar
 import httpx
 
 from jointflow.errors import JointflowError
-from jointflow.staging.sources import public
+from jointflow.staging.urls import public
 from jointflow.store.disk import writing_to
 from jointflow.store.listing import FILE, Entry, SourceChanged
 
@@ -32,11 +32,7 @@ class WebFile:
         self._url = url
         self._scratch = scratch
         self._shown = public(url)
-        self._client = httpx.Client(
-            follow_redirects=True,
-            timeout=httpx.Timeout(30, connect=4),
-            headers={"Accept-Encoding": "identity"},
-        )
+        self._client = _new_client(self._shown)
         self._has_ranges = False
         self._lock = threading.Lock()
         self._spool: IO[bytes] | None = None
@@ -46,11 +42,11 @@ class WebFile:
         """None if there is no such file. Its size is 0 and its stamp empty where the server does not say."""
 
         def describe(reply: httpx.Response) -> Entry | None:
-            page = "text/html" in reply.headers.get("Content-Type", "") and ".htm" not in self._shown[-5:]
-            if reply.status_code in (404, 410) or page:  # a folder's index, or a page that says "log in"
-                return None
-            if reply.status_code == 416:
+            if reply.status_code == 416:  # an empty file has no first byte
                 return Entry("", FILE, 0, "")
+            is_page = "text/html" in reply.headers.get("Content-Type", "")
+            if reply.status_code in (404, 410) or (is_page and not self._shown.endswith((".htm", ".html"))):
+                return None  # such a page is a folder's index, or says "log in"
             self._has_ranges = reply.status_code == 206
             ranged = reply.headers.get("Content-Range", "").rpartition("/")[2]
             size = ranged if self._has_ranges else reply.headers.get("Content-Length", "")
@@ -115,9 +111,10 @@ class WebFile:
     ) -> Result:
         headers = {"Range": f"bytes={span}"} if span else {}
         started = time.monotonic()
+        limits = httpx.Timeout(timeout, connect=4)
         for tried in range(TRIES):
+            time.sleep(0.025 * 2**tried if tried else 0)
             try:
-                limits = httpx.Timeout(timeout, connect=4)
                 with self._client.stream("GET", self._url, headers=headers, timeout=limits) as reply:
                     if reply.is_success or reply.status_code in allow:
                         return handle(reply)
@@ -132,8 +129,21 @@ class WebFile:
                 cause = str(error)
             except (httpx.HTTPError, httpx.InvalidURL) as error:  # their text may quote the address
                 cause = f"the transfer failed ({type(error).__name__})"
-            time.sleep(0.05 * 2**tried)
         raise WebUnreachable(f"Can't reach {self._shown}: {cause}.")
+
+
+def _new_client(shown: str) -> httpx.Client:
+    try:
+        return httpx.Client(follow_redirects=True, headers={"Accept-Encoding": "identity"})
+    except (ImportError, ValueError, httpx.InvalidURL):  # their text may quote the proxy's password
+        raise WebUnreachable(
+            f"Can't reach {shown}: the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY can't be used. "
+            "Give an http:// one, or a socks5:// one with the package socksio installed."
+        ) from None
+    except OSError as error:
+        raise WebUnreachable(
+            f"Can't reach {shown}: the certificates in SSL_CERT_FILE can't be read ({error.strerror})."
+        ) from None
 
 
 def _stamp(reply: httpx.Response) -> str:

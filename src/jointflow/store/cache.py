@@ -12,7 +12,6 @@ The kernel drops a dead process's locks, so no death leaves anything to repair.
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import shutil
 import time
@@ -29,7 +28,7 @@ from jointflow.store.base import DiskFull, Store
 from jointflow.store.disk import remove, writing_to
 from jointflow.store.download import download, inside, read_manifest
 from jointflow.store.layout import Manifest
-from jointflow.store.listing import Entry, LocalFiles
+from jointflow.store.listing import LocalFiles, fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,7 @@ class NodeCache:
                     claim.enter_context(_locked(copy / "users", fcntl.LOCK_SH))
                     (copy / "users").touch()
                 sound = _is_sealed(copy / "data")
-                spoilt = (
-                    unpack and _seal_file(copy / "unpacked").exists() and not _is_sealed(copy / "unpacked")
-                )
+                spoilt = unpack and _seal_is_broken(copy / "unpacked")
                 if shared and (spoilt or not sound):
                     continue
                 if spoilt:
@@ -115,7 +112,7 @@ class NodeCache:
         return folder
 
     def _reserve(self, copy: Path, total: int, still_to_write: int, name: str) -> None:
-        self._evict(still_to_write, besides=(copy, total))
+        self._evict(still_to_write, planned={copy: total})
         free = shutil.disk_usage(self._root).free
         if free < still_to_write:
             raise DiskFull(
@@ -126,14 +123,12 @@ class NodeCache:
 
     def _trim(self) -> None:
         with suppress(OSError):
-            self._evict(0)
+            self._evict(0, planned={})
 
-    def _evict(self, free_bytes: int, besides: tuple[Path, int] | None = None) -> None:
+    def _evict(self, free_bytes: int, planned: dict[Path, int]) -> None:
         """Remove idle copies, least recently used first, to get under the cap and leave this much free."""
         with self._listing_lock():
-            sizes = {copy: _size(copy) for copy in self._root.glob("*.*")} | dict(
-                [besides] if besides else []
-            )
+            sizes = {copy: _size(copy) for copy in self._root.glob("*.*")} | planned
             over = max(sum(sizes.values()) - self._max_bytes, free_bytes - shutil.disk_usage(self._root).free)
             trash = self._root / "trash"
             for copy in sorted(sizes, key=_last_used):
@@ -155,6 +150,7 @@ class NodeCache:
 
 @contextmanager
 def _locked(path: Path, how: int) -> Iterator[None]:
+    # Opened for writing, which NFS asks of an exclusive lock.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, how)
@@ -188,24 +184,23 @@ def _seal(folder: Path) -> int:
     files = LocalFiles(folder, exact=True)
     entries = files.scan()
     ready = time.monotonic() + files.tick_s(entries)  # a write before then could keep its file's stamp
-    write_text(_seal_file(folder), _hash(entries))
+    write_text(_seal_file(folder), fingerprint_of(entries))
     time.sleep(max(0.0, ready - time.monotonic()))
     return sum(entry.size for entry in entries)
 
 
 def _is_sealed(folder: Path) -> bool:
     with suppress(OSError, ValueError, JointflowError):
-        return _seal_file(folder).read_text() == _hash(LocalFiles(folder, exact=True).scan())
+        return _seal_file(folder).read_text() == fingerprint_of(LocalFiles(folder, exact=True).scan())
     return False
+
+
+def _seal_is_broken(folder: Path) -> bool:
+    return _seal_file(folder).exists() and not _is_sealed(folder)
 
 
 def _seal_file(folder: Path) -> Path:
     return folder.with_suffix(".seal")
-
-
-def _hash(entries: list[Entry]) -> str:
-    text = "\0".join([f"{path}\0{kind}{size}:{stamp}" for path, kind, size, stamp in entries])
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def _keep_only_large_files(folder: Path, target: Path, manifest: Manifest) -> int:

@@ -14,7 +14,16 @@ from jointflow.errors import JointflowError
 from jointflow.store.base import CorruptData, Store, decode_document, encode_document
 from jointflow.store.disk import remove, writing_to
 from jointflow.store.download import inside
-from jointflow.store.listing import EMPTY_FOLDER, EXECUTABLE, LINK, Entry, LocalFiles, SourceChanged, stamp_of
+from jointflow.store.listing import (
+    EMPTY_FOLDER,
+    EXECUTABLE,
+    FILE,
+    LINK,
+    Entry,
+    LocalFiles,
+    SourceChanged,
+    stamp_of,
+)
 from jointflow.store.parallel import in_parallel
 from jointflow.store.pieces import PART_BYTES
 
@@ -38,7 +47,8 @@ def upload_folder(store: Store, folder: Path, prefix: str) -> str:
             sha256 = _put(store, prefix + key, path)
         except OSError as error:
             raise JointflowError(f"Can't read {path}: {error.strerror}.") from error
-        return {"path": entry.path, "key": key, "sha256": sha256, "kind": entry.kind.replace(LINK, "f")}
+        kind = FILE if entry.kind == LINK else entry.kind
+        return {"path": entry.path, "key": key, "sha256": sha256, "kind": kind}
 
     entries = [entry for entry in LocalFiles(folder, exact=True).scan() if entry.path != MANIFEST]
     store.put(prefix + MANIFEST, encode_document(files=in_parallel(send, entries)))

@@ -11,6 +11,7 @@ from jointflow.home import Home
 from jointflow.store import layout
 from jointflow.store.base import CorruptData, Store, Stored, Unfinished
 from jointflow.store.download import read_manifest
+from jointflow.store.folders import MANIFEST
 from jointflow.store.layout import hash_in
 from jointflow.store.origins import read_origin
 from jointflow.store.parallel import in_parallel
@@ -30,7 +31,6 @@ class Item:
 @dataclass(frozen=True)
 class Garbage:
     items: tuple[Item, ...]
-    deleted: bool
 
     @property
     def bytes(self) -> int:
@@ -62,7 +62,7 @@ def collect(
         return found
 
     if not delete:
-        return Garbage(tuple(survey(time.time()).items), deleted=False)
+        return Garbage(tuple(survey(time.time()).items))
     with sweeping(store) as sweep:
         found = survey(sweep.began)
 
@@ -70,11 +70,12 @@ def collect(
             sweep.check()
             store.delete(key)
 
-        for keys in found.rounds:
+        rounds = (found.pointers, found.manifests, found.contents)
+        for keys in rounds:
             in_parallel(remove, keys)
         in_parallel(store.abort, found.uploads)
-    Records(home).forget(store.address.url, {hash_in(key) for keys in found.rounds for key in keys})
-    return Garbage(tuple(found.items), deleted=True)
+    Records(home).forget(store.address.url, {hash_in(key) for keys in rounds for key in keys})
+    return Garbage(tuple(found.items))
 
 
 class _Survey:
@@ -86,7 +87,9 @@ class _Survey:
         self.items: list[Item] = []
         self.uploads: list[Unfinished] = []
         # What names a thing goes before the thing, so that a gc that dies leaves nothing half visible.
-        self.rounds: tuple[list[str], list[str], list[str]] = ([], [], [])
+        self.pointers: list[str] = []  # origins, and the manifests of outputs
+        self.manifests: list[str] = []  # of datasets, and their pins
+        self.contents: list[str] = []
 
     def runs(self, keep_prefixes: Collection[str], own_batches: Collection[str] | None) -> None:
         kept = {prefix.rstrip("/") for prefix in keep_prefixes}
@@ -100,7 +103,7 @@ class _Survey:
             elif prefix not in kept and layout.RUNS + batch not in kept and self._old(objects):
                 self.items.append(Item("outputs", f"{prefix}/", sum(stored.size for stored in objects)))
                 for stored in objects:
-                    self.rounds[0 if stored.key.endswith("manifest.json") else 2].append(stored.key)
+                    (self.pointers if stored.key.endswith(MANIFEST) else self.contents).append(stored.key)
         for prefix in (layout.RUNS, layout.DATA):
             for upload in self._store.unfinished(prefix):
                 if self._old([upload]):
@@ -116,14 +119,14 @@ class _Survey:
             for stored in self._store.scan(layout.OBJECTS)
             if hash_in(stored.key) not in wanted and self._old([stored])
         }
-        self.rounds[2].extend(stored.key for stored in loose.values())
-        self.rounds[2].extend(
+        self.contents.extend(stored.key for stored in loose.values())
+        self.contents.extend(
             key
             for key in self._store.list(layout.DAMAGED)
             if hash_in(key) not in wanted and hash_in(key) not in kept
         )
         for digest in sorted(manifests.keys() - kept):
-            self.rounds[1].append(manifests[digest].key)
+            self.manifests.append(manifests[digest].key)
             try:
                 manifest = read_manifest(self._store, digest)
             except CorruptData:
@@ -142,15 +145,15 @@ class _Survey:
         pins = list(self._store.scan(layout.PINS))
         kept = {*keep_digests, *(hash_in(each.key) for each in (*pins, *manifests) if not self._old([each]))}
         if self._shared:
-            ours = self._records.digests(self._store.address.url).known
-            kept |= {hash_in(stored.key) for stored in manifests} - ours.keys()
+            ours = self._records.digests(self._store.address.url)
+            kept |= {hash_in(stored.key) for stored in manifests}.difference(ours)
         keys, home_id = self._store.list(layout.ORIGINS), self._records.home_id()
         origins = in_parallel(lambda key: read_origin(self._store, key), keys)
         kept |= {origin.digest for origin in origins if origin and origin.home_id != home_id}
-        self.rounds[0].extend(
+        self.pointers.extend(
             key for key, origin in zip(keys, origins, strict=True) if origin and origin.digest not in kept
         )
-        self.rounds[1].extend(stored.key for stored in pins if hash_in(stored.key) not in kept)
+        self.manifests.extend(stored.key for stored in pins if hash_in(stored.key) not in kept)
         return kept
 
     def _objects_to_keep(self, digest: str) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import hashlib
 import os
 import re
 import stat
@@ -122,6 +123,12 @@ class LocalFiles:
 def stamp_of(status: os.stat_result) -> str:
     # A tool can put mtime back after an edit, but not ctime.
     return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def fingerprint_of(entries: Sequence[Entry]) -> str:
+    """The same for as long as these files are untouched."""
+    text = "\0".join([f"{path}\0{kind}{size}:{stamp}" for path, kind, size, stamp in entries])
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _read(path: str, entry: Entry, offset: int, length: int) -> bytes | None:

@@ -34,11 +34,8 @@ def publish(store: Store, origin: Origin) -> None:
 
 def look_up(store: Store, location: str, dataset_name: str) -> Origin | None:
     """What was staged from there last."""
-    keys = [
-        stored.key
-        for stored in sorted(store.scan(_folder(location, dataset_name)), key=lambda s: -s.modified)
-    ]
-    return next(filter(None, (read_origin(store, key) for key in keys)), None)
+    newest_first = sorted(store.scan(_folder(location, dataset_name)), key=lambda stored: -stored.modified)
+    return next((origin for stored in newest_first if (origin := read_origin(store, stored.key))), None)
 
 
 def read_origin(store: Store, key: str) -> Origin | None:

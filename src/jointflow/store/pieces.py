@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from jointflow.store.listing import Entry, Files
+from jointflow.store.listing import Entry, Files, fingerprint_of
 
 PART_BYTES = 16 * 2**20
 LARGE_BYTES = 2 * 2**20  # from this size, a file has objects of its own
@@ -33,9 +33,7 @@ class Piece(NamedTuple):
         return b"".join([header, b"\n", *(files.read(entry, 0, entry.size) for entry in self.entries)])
 
     def fingerprint(self) -> str:
-        """The same for as long as the files in it are untouched."""
-        text = "\0".join([f"{path}\0{kind}{size}:{stamp}" for path, kind, size, stamp in self.entries])
-        return hashlib.sha256(f"{self.offset}\0{text}".encode(errors="surrogatepass")).hexdigest()[:32]
+        return f"{fingerprint_of(self.entries)}_{self.offset}"
 
 
 def cut(entries: Sequence[Entry]) -> list[Piece]:

@@ -55,13 +55,16 @@ class Records:
         """The store's tag for each of a source's objects, by its SHA-256."""
         return Journal(self._store_folder(store_url) / f"{_name(source)}.tags")
 
-    def digests(self, store_url: str | None) -> Journal:
-        """The digest of everything that this home has staged there."""
-        return Journal(self._store_folder(store_url) / "digests")
+    def note_staged(self, source: str, store_url: str | None, digest: str) -> None:
+        Journal(self._store_folder(store_url) / "digests").note(digest, "")
+        Journal(self._store_folder(store_url) / "latest").note(_name(source), digest)
 
-    def latest(self, store_url: str | None) -> Journal:
-        """The digest that each source had last, by `source_key`."""
-        return Journal(self._store_folder(store_url) / "latest")
+    def digests(self, store_url: str | None) -> Collection[str]:
+        """Of everything that this home has staged there."""
+        return Journal(self._store_folder(store_url) / "digests").known
+
+    def last_digest(self, source: str, store_url: str | None) -> str | None:
+        return Journal(self._store_folder(store_url) / "latest").known.get(_name(source))
 
     def lock_file(self, source: str, store_url: str | None) -> Path:
         return self._store_folder(store_url) / f"{_name(source)}.lock"
@@ -82,10 +85,6 @@ class Records:
                     os.link(draft, file)  # of two at once, the first wins
                 draft.unlink()
             return file.read_text()
-
-    @staticmethod
-    def source_key(source: str) -> str:
-        return _name(source)
 
     def _store_folder(self, url: str | None) -> Path:
         own = url in (None, EMBEDDED_URL) or Path(str(url)).is_relative_to(self._home.root)

@@ -2,65 +2,55 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from jointflow.atomic import replacing
 from jointflow.errors import StoreError
-from jointflow.store import s3_multipart
 from jointflow.store.address import StoreAddress
 from jointflow.store.base import CorruptData, Store, Stored, Unfinished
 from jointflow.store.disk import writing_to
 from jointflow.store.parallel import in_parallel
 from jointflow.store.pieces import PART_BYTES
+from jointflow.store.s3_bucket import Bucket
+from jointflow.store.s3_multipart import MultipartUploads
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
-
-    from jointflow.store.s3_client import Connection
-
-Result = TypeVar("Result")
 
 
 class S3Store(Store):
     def __init__(self, address: StoreAddress, *, anonymous_if_need_be: bool = False) -> None:
         super().__init__(address)
-        self.bucket, _, prefix = address.url.removeprefix("s3://").partition("/")
-        self.prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
-        self._anonymous_if_need_be = anonymous_if_need_be
-        self._connection: Connection | None = None
-        self._connecting = threading.Lock()
+        self.bucket = Bucket(address, anonymous_if_need_be=anonymous_if_need_be)
+        self._uploads = MultipartUploads(self.bucket, self)
 
-    def check(self) -> None:
+    def check(self, prefix: str = "") -> None:
         # A listing's failure says why; that of a HEAD has no body.
-        self.call(
-            lambda s3: s3.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, MaxKeys=1), quick=True
-        )
+        self.bucket.call(lambda s3: s3.list_objects_v2(**self.bucket.under(prefix), MaxKeys=1), quick=True)
 
     def put(self, key: str, data: bytes) -> str:
-        body = self.body(data)
-        return self.call(lambda s3: s3.put_object(**self.at(key), **body)).get("ETag", "")
+        body = self.bucket.body(data)
+        return self.bucket.call(lambda s3: s3.put_object(**self.bucket.at(key), **body)).get("ETag", "")
 
     def get(self, key: str) -> bytes | None:
-        return self.call_unless_missing(lambda s3: s3.get_object(**self.at(key))["Body"].read())
+        return self.bucket.call_unless_missing(lambda s3: s3.get_object(**self.bucket.at(key))["Body"].read())
 
     def get_range(self, stored: Stored, offset: int, length: int) -> bytes | None:
         """Part of an object, or None if it is no longer the one that was listed."""
 
         def read(s3: S3Client) -> bytes | None:
-            reply = s3.get_object(**self.at(stored.key), Range=f"bytes={offset}-{offset + length - 1}")
+            span = f"bytes={offset}-{offset + length - 1}"
+            reply = s3.get_object(**self.bucket.at(stored.key), Range=span)
             data = reply["Body"].read()
             return data if len(data) == length and reply["ETag"].strip('"') == stored.tag.strip('"') else None
 
-        return self.call_unless_missing(read) if length else b""
+        return self.bucket.call_unless_missing(read) if length else b""
 
     def put_file(self, key: str, path: Path) -> None:
         if path.stat().st_size > PART_BYTES:
-            s3_multipart.upload(self, key, path)
+            self._uploads.send(key, path)
         else:
             with self.buffers:
                 self.put(key, path.read_bytes())
@@ -84,51 +74,36 @@ class S3Store(Store):
                 in_parallel(fetch, range(0, stored.size, PART_BYTES))
 
     def stat(self, key: str) -> Stored | None:
-        head = self.call_unless_missing(lambda s3: s3.head_object(**self.at(key)))
+        head = self.bucket.call_unless_missing(lambda s3: s3.head_object(**self.bucket.at(key)))
         if head is None:
             return None
         return Stored(key, head["ContentLength"], head["LastModified"].timestamp(), head.get("ETag", ""))
 
     def scan(self, prefix: str) -> Iterator[Stored]:
-        request: dict[str, Any] = {"Bucket": self.bucket, "Prefix": self.prefix + prefix}
+        request = self.bucket.under(prefix)  # paged by hand, so that a failure repeats one page only
         while True:
-            page = self.call(lambda s3: s3.list_objects_v2(**request))
+            page = self.bucket.call(lambda s3: s3.list_objects_v2(**request))
             for item in page.get("Contents", ()):
-                key = item["Key"].removeprefix(self.prefix)
+                key = item["Key"].removeprefix(self.bucket.prefix)
                 yield Stored(key, item["Size"], item["LastModified"].timestamp(), item.get("ETag", ""))
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
 
     def delete(self, key: str) -> None:
-        self.call_unless_missing(lambda s3: s3.delete_object(**self.at(key)))
+        # Never DeleteObjects: boto3 sends it with a CRC32, and some services take only an MD5.
+        self.bucket.call_unless_missing(lambda s3: s3.delete_object(**self.bucket.at(key)))
 
     def unfinished(self, prefix: str) -> Iterator[Unfinished]:
-        return s3_multipart.unfinished(self, prefix)
+        return self._uploads.unfinished(prefix)
 
     def abort(self, upload: Unfinished) -> None:
-        s3_multipart.abort(self, upload.key, upload.upload_id)
+        self._uploads.abort(upload.key, upload.upload_id)
 
-    def at(self, key: str) -> dict[str, Any]:
-        return {"Bucket": self.bucket, "Key": self.prefix + key}
-
-    def body(self, data: bytes) -> dict[str, Any]:
-        if not self.address.content_md5:
-            return {"Body": data}
-        md5 = hashlib.md5(data, usedforsecurity=False).digest()
-        return {"Body": data, "ContentMD5": base64.b64encode(md5).decode()}
-
-    def call(self, request: Callable[[S3Client], Result], *, quick: bool = False) -> Result:
-        return self._connected().call(request, quick=quick)
-
-    def call_unless_missing(self, request: Callable[[S3Client], Result]) -> Result | None:
-        return self._connected().call_unless_missing(request)
-
-    def _connected(self) -> Connection:
-        """boto3 is slow to import, and an attempt whose data is in the cache starts without it."""
-        with self._connecting:
-            if self._connection is None:
-                from jointflow.store.s3_client import Connection
-
-                self._connection = Connection(self.address, anonymous_if_need_be=self._anonymous_if_need_be)
-            return self._connection
+    def children(self, prefix: str) -> dict[str, str]:
+        """The addresses of the first thousand objects and folders directly under `prefix`, by name."""
+        page = self.bucket.call(lambda s3: s3.list_objects_v2(**self.bucket.under(prefix), Delimiter="/"))
+        found = [item["Key"] for item in page.get("Contents", ())]
+        found += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
+        keys = [key.removeprefix(self.bucket.prefix) for key in found]
+        return {key.removeprefix(prefix).rstrip("/"): self.uri(key) for key in keys}

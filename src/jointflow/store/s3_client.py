@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
@@ -20,7 +21,7 @@ from urllib3.exceptions import HTTPError
 from jointflow.errors import StoreError
 from jointflow.store.address import StoreAddress
 from jointflow.store.base import WORKERS, StoreUnreachable, decode_document
-from jointflow.store.s3_errors import NO_CONNECTION, explain, is_missing
+from jointflow.store.s3_errors import NO_CONNECTION, explain, is_missing, refuse_redirect, refuse_web_page
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -54,9 +55,10 @@ class Connection:
                 failure = explain(error, self._address, client.meta.endpoint_url)
                 absent = isinstance(error, NO_CONNECTION)
             pause = min(0.05 * 2**tries, 1.5) * random.uniform(0.5, 1)
-            late = time.monotonic() - started + pause > PATIENCE_S and (quick or absent or tries >= 4)
+            worth_waiting = not quick and not absent and tries < 4  # it is there, and a transfer broke
+            late = time.monotonic() - started + pause > PATIENCE_S and not worth_waiting
             self._follow_a_move(client.meta.endpoint_url)
-            if self._client(quick) is not client and tries < MOST_TRIES:
+            if self._client(quick) is not client and tries < MOST_TRIES:  # another port, or another region
                 continue
             if not isinstance(failure, StoreUnreachable) or tries >= MOST_TRIES or late:
                 raise failure from None  # botocore's own text may quote a signed request
@@ -120,7 +122,10 @@ class Connection:
         client = self._session.client(
             "s3", endpoint_url=endpoint, region_name=self._region, verify=address.ca_bundle, config=config
         )
-        client.meta.events.register_first("needs-retry.s3", self._learn_region)
+        events, store = client.meta.events, (address, client.meta.endpoint_url)
+        events.register_first("needs-retry.s3", self._learn_region)
+        events.register("response-received.s3.ListObjectsV2", partial(refuse_web_page, *store))
+        events.register("response-received.s3", partial(refuse_redirect, *store))
         return client
 
     def _learn_region(self, response: Any, **_: Any) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import shutil
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from botocore import exceptions as boto
 from urllib3.exceptions import HTTPError
@@ -20,8 +22,13 @@ _FULL = re.compile(r"StorageFull|quota|No space left|disk is full|InsufficientSt
 _WRONG_KEY = re.compile(
     r"InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|ExpiredToken|No such key: |Invalid signature"
 )
-_WRONG_REGION = ("AuthorizationHeaderMalformed", "PermanentRedirect", "InvalidRegion")
-_PASSING = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "InternalError")
+_WRONG_REGION = (
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+    "InvalidRegion",
+    "PermanentRedirect",
+)
+_PASSING = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "InternalError", "OperationAborted")
 
 
 def explain(error: Exception, address: StoreAddress, endpoint: str) -> StoreError:
@@ -40,8 +47,37 @@ def is_missing(error: boto.ClientError) -> bool:
     return error.response.get("Error", {}).get("Code") in ("NoSuchKey", "NoSuchUpload", "InvalidRange", "404")
 
 
+def refuse_web_page(address: StoreAddress, endpoint: str, response_dict: Any, **_: Any) -> None:
+    """boto3 takes a web page, sent in answer to a listing, for an empty bucket or for a server's failure."""
+    if not response_dict or response_dict["status_code"] != 200:
+        return
+    if not re.search(b"ListBucket|<Error>", response_dict["body"]):
+        raise StoreError(
+            f"The store {_named(address, endpoint)} answers, but not as an S3 service. "
+            "Is `endpoint_url` that of a web console, or of a page to log in?"
+        )
+
+
+def refuse_redirect(address: StoreAddress, endpoint: str, response_dict: Any, **_: Any) -> None:
+    """boto3 takes any redirect for one to another region, and asks which until its stack overflows."""
+    if not response_dict or response_dict["status_code"] not in (301, 302, 303, 307, 308):
+        return
+    headers = response_dict["headers"]
+    if "x-amz-bucket-region" not in headers and b"<Error>" not in response_dict["body"]:
+        target = urlsplit(headers.get("Location", ""))  # the rest of it may hold a token
+        where = f"{target.scheme}://{target.netloc.rpartition('@')[2]}" if target.scheme else "another page"
+        raise StoreError(
+            f"The store {_named(address, endpoint)} redirects to {where}. "
+            "Set `endpoint_url` under `store` to the address of the S3 service itself."
+        )
+
+
+def _named(address: StoreAddress, endpoint: str) -> str:
+    return f"{address.url} at {re.sub(r'//[^/]*@', '//', endpoint)}"
+
+
 def _failure(error: Exception, address: StoreAddress, endpoint: str) -> StoreError:
-    store = f"{address.url} at {re.sub(r'//[^/]*@', '//', endpoint)}"
+    store = _named(address, endpoint)
     if isinstance(error, boto.ClientError):
         return _refusal(error, address, store)
     if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):

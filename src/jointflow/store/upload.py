@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
 from jointflow.errors import StoreError
@@ -130,39 +130,28 @@ class _Reading:
 
     def manifest(self, name: str, sender: _Sender | None, progress: Progress | None) -> Manifest:
         pieces = cut(self._entries)
-        work = [(piece, piece.fingerprint()) for piece in pieces]
+        fingerprints = [piece.fingerprint() for piece in pieces]
         done, total = 0, sum(piece.size for piece in pieces)
+        report = progress or (lambda done, total: None)
 
-        def handle(item: tuple[Piece, str]) -> Blob:
+        def handle(number: int) -> Blob:
+            piece, fingerprint = pieces[number], fingerprints[number]
             if sender is None:
-                return _remembered(self._hashes, item[1]) or self._read(*item)[0]
+                return _remembered(self._hashes, fingerprint) or self._read(piece, fingerprint)[0]
             with sender.store.buffers:
-                return self._send(*item, sender)
+                return self._send(piece, fingerprint, sender)
 
-        def advance(item: tuple[Piece, str] | None) -> None:
+        def advance(number: int) -> None:
             nonlocal done
-            done += item[0].size if item else 0
-            if progress:
-                progress(done, total)
+            done += pieces[number].size
+            report(done, total)
 
-        advance(None)
-        blobs = in_parallel(handle, work, advance)
+        report(0, total)
+        blobs = in_parallel(handle, range(len(pieces)), advance)
         if self._read_anything:
             self._check_unchanged(name)
-        self._hashes.keep_only({fingerprint for _, fingerprint in work})
-        made = list(zip(pieces, blobs, strict=True))
-        parts = groupby(
-            (each for each in made if each[0].offset is not None), lambda each: each[0].entries[0]
-        )
-        return Manifest(
-            name,
-            files=sum(entry.kind != EMPTY_FOLDER for entry in self._entries),
-            bytes=total,
-            large=tuple(
-                LargeFile(file.path, file.kind, tuple(blob for _, blob in run)) for file, run in parts
-            ),
-            shards=tuple(blob for piece, blob in made if piece.offset is None),
-        )
+        self._hashes.keep_only(set(fingerprints))
+        return _manifest(name, self._entries, pieces, blobs)
 
     def _send(self, piece: Piece, fingerprint: str, sender: _Sender) -> Blob:
         known = _remembered(self._hashes, fingerprint)
@@ -188,6 +177,25 @@ class _Reading:
         if after != self._entries:
             path = min(set(after) ^ set(self._entries)).path
             raise SourceChanged(f"{'/'.join(filter(None, (name, path)))} changed while it was being read.")
+
+
+def _manifest(
+    name: str, entries: Sequence[Entry], pieces: Sequence[Piece], blobs: Sequence[Blob]
+) -> Manifest:
+    parts: dict[Entry, list[Blob]] = {}
+    shards = []
+    for piece, blob in zip(pieces, blobs, strict=True):
+        if piece.offset is None:
+            shards.append(blob)
+        else:
+            parts.setdefault(piece.entries[0], []).append(blob)
+    return Manifest(
+        name,
+        files=sum(entry.kind != EMPTY_FOLDER for entry in entries),
+        bytes=sum(piece.size for piece in pieces),
+        large=tuple(LargeFile(file.path, file.kind, tuple(run)) for file, run in parts.items()),
+        shards=tuple(shards),
+    )
 
 
 def _remembered(hashes: Journal, fingerprint: str) -> Blob | None:
