@@ -47,6 +47,7 @@ def fit(
         )
     weights = dict(network.parameters_and_names())
     size = sum(weight.size for weight in weights.values())
+    initial_loss, resumed_at = None, 0
     if steps:
         run.log(
             f"Training {counted(size, 'weight')} on {run.device}, {counted(run.workers, 'worker')}: "
@@ -65,7 +66,7 @@ def fit(
         "train_examples": batches.examples if steps else 0,
         "epochs": schedule.epochs,
         "steps": steps,
-        "resumed_at_step": resumed_at if steps else 0,
+        "resumed_at_step": resumed_at,
         "weights": size,
     }
 

@@ -51,7 +51,7 @@ def check_params(recipe: str, params: Mapping[str, Any]) -> list[str]:
 def recipe_version(recipe: str) -> str:
     """A digest of the recipe's code, and of the readers and the loop that it stands on."""
     ours = Path(__file__).resolve().parents[1]
-    sources = [ours / name for name in ("recipes", "datasets", "reading", "squad", "squad.py")]
+    sources = [ours / name for name in ("recipes", "datasets", "reading", "squad.py")]
     if recipe not in _BUILT_IN:
         sources += _plug_in_sources(find_recipe(recipe))
     digest = hashlib.sha256(recipe.encode())

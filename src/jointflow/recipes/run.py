@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +30,11 @@ class Run:
         """Only the leading worker logs, evaluates and writes."""
         return self.rank == 0
 
+    def find(self, name: str) -> Path | None:
+        """A path in a parameter: in the dataset, among the outputs of earlier tasks, or on this server."""
+        roots = [self.content, *([self.after] if self.after else []), Path.cwd()]
+        return next((path for root in roots if (path := root / Path(name).expanduser()).exists()), None)
+
     def log(self, message: str) -> None:
         self._last_said = time.monotonic()
         if self.leads:
@@ -36,3 +44,18 @@ class Run:
         """Call this often in long work, lest it be taken as stalled. It logs only after a silence."""
         if time.monotonic() - self._last_said >= _QUIET_S:
             self.log(message)
+
+    @contextmanager
+    def busy(self, message: str) -> Iterator[None]:
+        """`alive`, all through one long call."""
+        done = threading.Event()
+
+        def repeat() -> None:
+            while not done.wait(_QUIET_S / 2):
+                self.alive(message)
+
+        threading.Thread(target=repeat, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()

@@ -4,9 +4,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from safetensors.numpy import load_file
 
 from jointflow.datasets import wordnet
@@ -68,6 +70,8 @@ def test_it_learns_from_scratch_with_both_bases_and_its_output_is_a_pretrained_m
     assert predictions(data).keys() == {q.id for q in read_questions(data / "dev-v1.1.json")}
     trained(data, "again", epochs=0, pretrained=str(data.parent / "out"), **knowledge)
     assert predictions(data, "again") == predictions(data)
+    with pytest.raises(BadData, match=r"trained with knowledge wordnet\+nell, .* this run's \(none\)"):
+        trained(data, "without", epochs=0, pretrained=str(data.parent / "out"))
 
 
 def test_with_no_knowledge_at_hand_it_says_so_and_asking_for_some_is_refused(data, capsys):
@@ -90,6 +94,19 @@ def test_a_conversion_is_cached_by_content_and_settings_and_mended(data, capsys)
     assert converts()
     (data / "dev-v1.1.json").write_text((data / "dev-v1.1.json").read_text().replace("dogs", "cats"))
     assert converts()
+
+
+def test_conversions_unused_for_thirty_days_are_dropped_unless_they_are_being_taken(data):
+    trained(data, epochs=0, pretrained="model")
+    cache = data.parent / "cache/squad"
+    [own] = (folder.name for folder in cache.iterdir() if folder.is_dir())
+    for name, days in {own: 31, "old": 31, "taken": 31, "recent": 29}.items():
+        (cache / name).mkdir(exist_ok=True)
+        os.utime(cache / name, (time.time() - days * 86_400,) * 2)
+    with FileLock(cache / "taken.lock"):
+        trained(data, epochs=0, pretrained="model")
+    assert {folder.name for folder in cache.iterdir() if folder.is_dir()} == {own, "taken", "recent"}
+    assert (cache / own).stat().st_mtime > (cache / "recent").stat().st_mtime
 
 
 def test_the_originals_records_train_and_are_scored_on_every_question_of_their_json(data):

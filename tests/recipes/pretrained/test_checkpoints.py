@@ -82,6 +82,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused_by_name(tmp_path, made, messa
         ("model.safetensors", "version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("vocab.txt", None, "Has no tokenizer.json"),
         ("tokenizer.json", "{}", "Can't be read as a tokenizer"),
+        ("tokenizer_config.json", '{"tokenizer_class": "BertJapaneseTokenizer"}', "Is for a BertJapanese"),
         ("config.json", None, "config.json  There is no such file"),
         ("config.json", "{\n,", "config.json:2  Is not valid JSON"),
     ],
@@ -119,12 +120,17 @@ def test_an_unknown_model_is_final_and_an_unreachable_hub_may_be_retried(tmp_pat
         def do_GET(self):
             if "unknown" in self.path:  # otherwise it hangs up
                 self.send_error(404)
+            elif "garbled" in self.path:
+                self.send_response(200)
+                self.send_header("Content-Encoding", "gzip")
+                self.end_headers()
+                self.wfile.write(b"not gzip")
 
     script = """
 from pathlib import Path
 from jointflow.recipes.pretrained.source import open_pretrained
 from jointflow.recipes.run import Run
-for name in ("lab/unknown", "lab/unreachable"):
+for name in ("lab/unknown", "lab/unreachable", "lab/garbled"):
     try:
         open_pretrained(Run(*[Path()] * 5), name, ("bert",))
     except Exception as error:
@@ -136,6 +142,7 @@ for name in ("lab/unknown", "lab/unreachable"):
         variables |= {"HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
         said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables, text=True)
         hub.shutdown()
-    unknown, unreachable = said.splitlines()
+    unknown, unreachable, garbled = said.splitlines()
     assert unknown.startswith("BadData") and "Hugging Face gives no such model" in unknown
     assert unreachable.startswith("JointflowError lab/unreachable can't be downloaded")
+    assert garbled.startswith("JointflowError lab/garbled can't be downloaded")

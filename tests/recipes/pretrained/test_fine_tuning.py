@@ -74,7 +74,7 @@ def test_a_classifier_that_fits_is_kept_and_long_pairs_are_cut(tmp_path, family,
     head = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
     body = write_model(tmp_path / "model", family, edit=lambda found: found | head)
     params = parse_params(find_recipe("text"), {"pretrained": "model", "max_length": 12})
-    model = text.build(make_run(tmp_path), params, 3)
+    model = text.build(make_run(tmp_path), "model", params, "abc")
     rows = [model.encode(("a good film",)), model.encode(("the city " * 50, "who lives"))]
     logits = model.network(*tensors(model.collate(rows))).asnumpy()
     assert list(map(len, rows)) == [5, 12]
@@ -86,8 +86,37 @@ def test_a_classifier_that_fits_is_kept_and_long_pairs_are_cut(tmp_path, family,
         )
 
 
+@pytest.mark.parametrize(
+    ("classes", "rows"),
+    [
+        (["contradiction", "entailment", "neutral"], [2, 0, 1]),
+        (["contradiction", "entailment"], [2, 0]),
+        (["0", "1", "2"], [0, 1, 2]),
+        (["no", "yes"], None),
+    ],
+)
+def test_a_kept_classifier_is_matched_to_the_classes_by_name_or_else_in_order(
+    tmp_path, capsys, classes, rows
+):
+    shapes = {
+        "pooler.dense.weight": (WIDTH, WIDTH),
+        "pooler.dense.bias": WIDTH,
+        "classifier.weight": (3, WIDTH),
+    }
+    head = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    head["classifier.bias"] = np.arange(3, dtype=np.float32)
+    labels = {"id2label": {0: "ENTAILMENT", 1: "NEUTRAL", 2: "CONTRADICTION"}}
+    write_model(tmp_path / "model", edit=lambda found: found | head, config=labels)
+    model = text.build(make_run(tmp_path), "model", parse_params(find_recipe("text"), {"epochs": 0}), classes)
+    [logits] = model.network(*tensors(model.collate([model.encode(("a film",))]))).asnumpy()
+    assert logits.tolist() == (rows or [0, 0])
+    assert ("stays random" in capsys.readouterr().out) == (rows is None)
+    model.save(tmp_path / "out")
+    assert list(json.loads((tmp_path / "out/config.json").read_text())["id2label"].values()) == classes
+
+
 def test_rows_longer_than_the_model_allows_are_refused(tmp_path):
     write_model(tmp_path / "model")
     params = parse_params(find_recipe("text"), {"pretrained": "model", "max_length": 512})
     with pytest.raises(BadData, match="max_length is 512, and this model has 96 positions"):
-        text.build(make_run(tmp_path), params, 2)
+        text.build(make_run(tmp_path), "model", params, "ab")

@@ -26,7 +26,7 @@ def train(run: Run, params: Params) -> dict[str, Any]:
     rows = capped(dataset.train, params)
     labels = np.array([LETTERS.index(str(row.label)) for row in rows], np.int32)
     texts = [(row.content.text, *row.content.options) for row in rows]
-    model = text_model(run, params, 1, texts, paired=True)
+    model = text_model(run, params, ["score"], texts, paired=True)
 
     def encode(question: Question) -> list[Sized]:
         return [encoded(run, model, (question.text, option)) for option in question.options]

@@ -8,9 +8,9 @@ from jointflow.atomic import write_json, write_text
 from jointflow.errors import BadData
 from jointflow.recipes.ktnet.material import Material
 from jointflow.recipes.ktnet.network import KTNet
-from jointflow.recipes.ktnet.params import Params
+from jointflow.recipes.ktnet.params import DEFAULT_LENGTH, Params
 from jointflow.recipes.pretrained.shape import Shape
-from jointflow.recipes.pretrained.source import Pretrained
+from jointflow.recipes.pretrained.source import Pretrained, say_start
 from jointflow.recipes.pretrained.transformer import Encoder
 from jointflow.recipes.pretrained.weights import Weights, assign
 from jointflow.recipes.run import Run
@@ -31,8 +31,15 @@ def from_pretrained(run: Run, params: Params, material: Material, model: Pretrai
         )
     if params.frozen_layers:
         network.body.freeze(params.frozen_layers)
-    head = "and its own span head" if network.load(Weights(model)) else "with a new span head"
-    run.log(f"Starting from {params.pretrained}, {head}")
+    weights = Weights(model)
+    kept = network.load(weights)
+    if not kept and params.epochs == 0 and weights.get("span.weight") is not None:
+        had = "+".join(name for name in ("wordnet", "nell") if weights.get(f"{name}.vectors") is not None)
+        raise BadData(
+            f"{params.pretrained} was trained with knowledge {had}, and its span head does not fit this "
+            f"run's ({material.knowledge}). To evaluate it, give the same knowledge, files and concept_width."
+        )
+    say_start(run, str(params.pretrained), "span head", kept=kept, epochs=params.epochs)
     if run.leads:
         model.save(run.output)
     return network
@@ -48,7 +55,7 @@ def from_scratch(run: Run, params: Params, material: Material) -> KTNet:
         "intermediate_size": 2 * params.width,
         "num_hidden_layers": params.layers,
         "num_attention_heads": params.width // 32,
-        "max_position_embeddings": max(positions, params.max_length or 384),
+        "max_position_embeddings": max(positions, params.max_length or DEFAULT_LENGTH),
         "type_vocab_size": 4,
         "hidden_act": "relu",
         "layer_norm_eps": 1e-5,

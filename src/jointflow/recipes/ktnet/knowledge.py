@@ -13,7 +13,6 @@ from jointflow.errors import BadData, Problem
 from jointflow.recipes.ktnet.network import Concepts
 from jointflow.recipes.ktnet.params import Params
 from jointflow.recipes.ktnet.rows import Row
-from jointflow.recipes.pretrained.source import find_path
 from jointflow.recipes.run import Run
 
 _ASKED = {"auto": (), "none": (), "wordnet": ("wordnet",), "nell": ("nell",), "both": ("wordnet", "nell")}
@@ -71,7 +70,7 @@ def given_path(run: Run, params: Params, parameter: str) -> Path | None:
     name = getattr(params, parameter)
     if not name:
         return None
-    if path := find_path(run, name):
+    if path := run.find(name):
         return path
     raise BadData(f"{parameter}: there is no {name} in the dataset or on this server.")
 

@@ -16,14 +16,12 @@ from jointflow.errors import BadData, Problem
 from jointflow.recipes.batches import capped
 from jointflow.recipes.ktnet.knowledge import concepts_of_bases, concepts_of_records, given_path, open_bases
 from jointflow.recipes.ktnet.network import Concepts
-from jointflow.recipes.ktnet.params import Params
+from jointflow.recipes.ktnet.params import DEFAULT_LENGTH, Params
 from jointflow.recipes.ktnet.records import converted
 from jointflow.recipes.ktnet.rows import Row, read_dev_rows, read_train_rows
-from jointflow.recipes.pretrained.source import Pretrained, read_tokenizer, saying
+from jointflow.recipes.pretrained.source import Pretrained, read_tokenizer
 from jointflow.recipes.run import Run
 from jointflow.wording import counted
-
-_DEFAULT_LENGTH = 384
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,22 @@ class Material:
     tokenizer: Tokenizer | None
     skipped: int = 0
 
+    @property
+    def knowledge(self) -> str:
+        return "+".join(self.concepts) or "none"
+
 
 def gather(run: Run, params: Params, model: Pretrained | None) -> Material:
     files = find_files(run.content, params.train_file, params.dev_file)
     vocabulary = given_path(run, params, "vocabulary")
     tokenizer = model.tokenizer if model else read_tokenizer(vocabulary) if vocabulary else None
-    length = model.fit_length(params.max_length, _DEFAULT_LENGTH) if model else params.max_length
-    length = length or _DEFAULT_LENGTH
+    length = model.fit_length(params.max_length, DEFAULT_LENGTH) if model else params.max_length
+    length = length or DEFAULT_LENGTH
     trains = params.epochs != 0
     if trains and not (files.train_json or files.train_records):
         hint = "Name one with train_file, or set epochs: 0 to only evaluate."
         raise BadData(Problem("Has no train file.", run.data.name, hint=hint))
-    with saying(run, "Preparing the data"):
+    with run.busy("Preparing the data"):
         if _takes_records(run, files, tokenizer is not None, trains):
             return _from_records(run, params, files, tokenizer, length)
         return _from_json(run, params, files, tokenizer, length)

@@ -8,6 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from jointflow.recipes.params import TrainingParams
 
+DEFAULT_LENGTH = 384
+
 
 class Params(TrainingParams):
     pretrained: str | None = Field(

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import lru_cache
 from itertools import islice
@@ -18,7 +20,6 @@ from mindspore.mindrecord import FileWriter
 from jointflow.datasets.squad import Question
 from jointflow.datasets.squad_concepts import KnowledgeBase
 from jointflow.datasets.squad_windows import Splitter, Tokens
-from jointflow.recipes.pretrained.source import saying
 from jointflow.recipes.run import Run
 from jointflow.wording import counted
 
@@ -27,6 +28,7 @@ FIRST_UNIQUE_ID = 1_000_000_000  # as in the original
 
 _COLUMNS = {"wordnet": "wn_concept_ids", "nell": "nell_concept_ids"}
 _ROWS_A_WRITE = 256
+_UNUSED_S = 30 * 24 * 3600
 
 Record = dict[str, np.ndarray]
 
@@ -43,7 +45,8 @@ def converted(
     file, whole = folder / f"{split}.mindrecord", folder / "whole"
     what = counted(len(questions), f"{split} question")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with saying(run, f"Converting {what}"), FileLock(folder.with_suffix(".lock")):
+    _drop_unused(folder.parent, but=folder)
+    with run.busy(f"Converting {what}"), _lock(folder):
         sizes = _sizes(file)
         if sizes and whole.is_file() and whole.read_text() == sizes:
             run.log(f"Using the cached conversion of {what}")
@@ -53,6 +56,7 @@ def converted(
             folder.mkdir()
             write_records(file, make_records(split, questions, splitter, bases))
             whole.write_text(_sizes(file))
+        folder.touch()
     return file
 
 
@@ -95,6 +99,19 @@ def write_records(file: Path, records: Iterator[Record]) -> None:
         writer.write_raw_data(chunk)
         chunk = list(islice(records, _ROWS_A_WRITE))
     writer.commit()
+
+
+def _drop_unused(cache: Path, but: Path) -> None:
+    """A trainer dates a conversion under its lock, just before reading it, so an old one has no reader."""
+    for folder in cache.iterdir():
+        if folder.is_dir() and folder != but:
+            with suppress(OSError), _lock(folder).acquire(blocking=False):  # a held lock is an OSError too
+                if time.time() - folder.stat().st_mtime > _UNUSED_S:
+                    shutil.rmtree(folder)
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder.with_suffix(".lock"))
 
 
 def _padded(column: np.ndarray, length: int) -> np.ndarray:

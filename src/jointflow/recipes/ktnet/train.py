@@ -59,7 +59,7 @@ def train(run: Run, params: Params) -> dict[str, Any]:
             "train_examples": material.train_examples,
             "train_windows": len(material.train),
             "skipped_examples": material.skipped,
-            "knowledge": "+".join(material.concepts) or "none",
+            "knowledge": material.knowledge,
         }
     )
 

@@ -7,7 +7,7 @@ from jointflow.recipes.params import TrainingParams
 
 
 class Params(TrainingParams, ColumnOptions):
-    pretrained: str | None = Field(None, description="A GPT-2 model's name or folder.")
+    pretrained: str | None = Field(None, min_length=1, description="A GPT-2 model's name or folder.")
     max_length: int | None = Field(
         None, ge=8, le=16_384, description="The tokens that the model sees at once."
     )

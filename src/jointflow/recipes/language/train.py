@@ -61,7 +61,7 @@ def _model(run: Run, params: Params, training_bytes: int) -> LanguageModel:
     if params.pretrained:
         from jointflow.recipes.pretrained.language import build
 
-        return build(run, params)
+        return build(run, params.pretrained, params)
     return bytewise.build(params, training_bytes)
 
 

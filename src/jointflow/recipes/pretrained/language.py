@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import mindspore as ms
 from mindspore import nn
+from tokenizers.models import WordPiece
 
 from jointflow.errors import BadData, Problem
+from jointflow.recipes.language.params import Params
 from jointflow.recipes.models import LanguageModel
 from jointflow.recipes.params import Schedule
 from jointflow.recipes.pretrained.source import open_pretrained
@@ -16,8 +16,8 @@ from jointflow.recipes.pretrained.weights import Weights
 from jointflow.recipes.run import Run
 
 
-def build(run: Run, params: Any) -> LanguageModel:
-    model = open_pretrained(run, params.pretrained, ("gpt2",))
+def build(run: Run, name: str, params: Params) -> LanguageModel:
+    model = open_pretrained(run, name, ("gpt2",))
     context = model.fit_length(params.max_length, 256)
     start = model.tokenizer.token_to_id("<|endoftext|>")
     start = model.config.get("bos_token_id") if start is None else start
@@ -29,7 +29,9 @@ def build(run: Run, params: Any) -> LanguageModel:
         raise BadData(Problem("Has an output matrix apart from its embeddings, unlike GPT-2.", model.folder))
     network = _LanguageNetwork(Decoder(model.shape, params.dropout))
     Weights(model).load_body(network.body)
-    run.log(f"Starting from {params.pretrained}")
+    run.log(f"Starting from {name}")
+    if isinstance(model.tokenizer.model, WordPiece):
+        run.log("Its tokenizer drops spaces and unknown characters, so bits_per_byte comes out too low.")
     return LanguageModel(
         network=network,
         encode=lambda text: model.tokenizer.encode(text, add_special_tokens=False).ids,

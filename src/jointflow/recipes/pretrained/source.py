@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +20,7 @@ from jointflow.recipes.run import Run
 ENCODERS = ("bert", "distilbert")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_PLAIN_TOKENIZER = re.compile(r"(Bert|DistilBert|Electra|GPT2)Tokenizer(Fast)?")
 _WANTED = ("config.json", "model*.safetensors*", "tokenizer*.json", "vocab.txt", "vocab.json", "merges.txt")
 
 
@@ -45,7 +43,7 @@ class Pretrained:
 
 
 def open_pretrained(run: Run, name: str, families: tuple[str, ...]) -> Pretrained:
-    folder = find_path(run, name) or _download(run, name)
+    folder = run.find(name) or _download(run, name)
     if not folder.is_dir():
         raise BadData(Problem("pretrained must name the model's folder, and this is a file.", folder))
     config = read_object(folder / "config.json")
@@ -57,10 +55,10 @@ def open_pretrained(run: Run, name: str, families: tuple[str, ...]) -> Pretraine
     return Pretrained(folder, config, shape, tokenizer)
 
 
-def find_path(run: Run, name: str) -> Path | None:
-    """A path in a parameter: in the dataset, among the outputs of earlier tasks, or on this server."""
-    roots = [run.content, *([run.after] if run.after else []), Path.cwd()]
-    return next((path for root in roots if (path := root / Path(name).expanduser()).exists()), None)
+def say_start(run: Run, name: str, head: str, *, kept: bool, epochs: float | None) -> None:
+    run.log(f"Starting from {name}, {'and its own' if kept else 'with a new'} {head}")
+    if not kept and epochs == 0:
+        run.log(f"With epochs: 0 that {head} stays random, so the scores say nothing about the model.")
 
 
 def read_tokenizer(source: Path) -> Tokenizer:
@@ -69,8 +67,8 @@ def read_tokenizer(source: Path) -> Tokenizer:
     file = next((source / name for name in names if (source / name).is_file()), source)
     if not file.is_file():
         raise BadData(Problem("Has no tokenizer.json, vocab.txt, or vocab.json with merges.txt.", source))
-    settings_file = file.with_name("tokenizer_config.json")
-    settings = read_object(settings_file) if settings_file.is_file() else {}
+    settings = _optional_object(file.with_name("tokenizer_config.json"))
+    _check_kind(file, settings)
     text = read_text(file)
     try:
         tokenizer = Tokenizer.from_str(_as_tokenizer_json(file, text))
@@ -79,6 +77,9 @@ def read_tokenizer(source: Path) -> Tokenizer:
     if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
         tokenizer.normalizer.lowercase = bool(settings.get("do_lower_case", tokenizer.normalizer.lowercase))
         tokenizer.normalizer.strip_accents = settings.get("strip_accents", tokenizer.normalizer.strip_accents)
+        tokenizer.normalizer.handle_chinese_chars = bool(
+            settings.get("tokenize_chinese_chars", tokenizer.normalizer.handle_chinese_chars)
+        )
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True  # a "[SEP]" in the data is text
@@ -95,20 +96,17 @@ def read_object(file: Path) -> dict[str, Any]:
     return document
 
 
-@contextmanager
-def saying(run: Run, message: str) -> Iterator[None]:
-    """Keep the log moving through one long call, so that the task is not taken as stalled."""
-    done = threading.Event()
+def _check_kind(file: Path, settings: dict[str, Any]) -> None:
+    """Other kinds keep their pieces in files of the same names, and would be cut wrongly with no error."""
+    config = _optional_object(file.with_name("config.json"))
+    kind = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    if kind and file.name != "tokenizer.json" and not _PLAIN_TOKENIZER.fullmatch(str(kind)):
+        message = f"Is for a {kind}, and only BERT's and GPT-2's tokenizers can be built from such a file."
+        raise BadData(Problem(message, file, hint="Put the model's tokenizer.json beside it."))
 
-    def repeat() -> None:
-        while not done.wait(5):
-            run.alive(message)
 
-    threading.Thread(target=repeat, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+def _optional_object(file: Path) -> dict[str, Any]:
+    return read_object(file) if file.is_file() else {}
 
 
 def _as_tokenizer_json(file: Path, text: str) -> str:
@@ -123,7 +121,6 @@ def _as_tokenizer_json(file: Path, text: str) -> str:
 
 
 def _download(run: Run, name: str) -> Path:
-    import httpx
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
@@ -132,9 +129,9 @@ def _download(run: Run, name: str) -> Path:
         raise BadData(f"{no_folder}.")
     disable_progress_bars()
     try:
-        with saying(run, f"Downloading {name}"):
+        with run.busy(f"Downloading {name}"):
             return Path(snapshot_download(name, allow_patterns=list(_WANTED)))
-    except (OSError, httpx.HTTPError, errors.HFValidationError) as error:
+    except Exception as error:  # its HTTP client, and so its errors, differ from version to version
         answers = (getattr(cause, "response", None) for cause in (error, error.__cause__))
         refused = any(getattr(answer, "status_code", None) in (401, 403, 404) for answer in answers)
         if refused or isinstance(error, errors.HFValidationError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import mindspore as ms
 import numpy as np
@@ -15,31 +15,39 @@ from jointflow.recipes.dropout import Dropout
 from jointflow.recipes.models import TextModel
 from jointflow.recipes.params import Schedule
 from jointflow.recipes.pretrained.layers import Linear
-from jointflow.recipes.pretrained.source import ENCODERS, open_pretrained
+from jointflow.recipes.pretrained.source import ENCODERS, Pretrained, open_pretrained, say_start
 from jointflow.recipes.pretrained.transformer import Encoder
-from jointflow.recipes.pretrained.weights import Weights
+from jointflow.recipes.pretrained.weights import Weights, assign
 from jointflow.recipes.run import Run
+from jointflow.recipes.text.params import Params
+
+_LABELS_SHOWN = 10
 
 
-def build(run: Run, params: Any, outputs: int) -> TextModel:
-    model = open_pretrained(run, params.pretrained, ENCODERS)
+def build(run: Run, name: str, params: Params, outputs: Sequence[str]) -> TextModel:
+    model = open_pretrained(run, name, ENCODERS)
     tokenizer = Tokenizer.from_str(model.tokenizer.to_str())
     tokenizer.encode_special_tokens = True
     tokenizer.enable_truncation(model.fit_length(params.max_length, 256))
-    network = _Classifier(Encoder(model.shape, params.dropout), outputs, np.random.default_rng(params.seed))
+    random = np.random.default_rng(params.seed)
+    network = _Classifier(Encoder(model.shape, params.dropout), len(outputs), random)
     weights = Weights(model)
     weights.load_body(network.body)
     pooled = weights.load_if_fits(network.pooler, "pooler", "pooler.dense", "pre_classifier")
-    if pooled and weights.load_if_fits(network.classifier, "classifier"):
-        run.log(f"Starting from {params.pretrained} and its own classifier, whose outputs keep their order")
-    else:
-        run.log(f"Starting from {params.pretrained}, with a new classifier")
+    labels = _load_classifier(network.classifier, weights, model, outputs) if pooled else []
+    say_start(run, name, "classifier", kept=bool(labels), epochs=params.epochs)
+    if len(labels) > 1:
+        pairs = [f"{label} for {output}" for label, output in zip(labels, outputs, strict=True)]
+        run.log(
+            f"Its outputs stand: {', '.join(pairs[:_LABELS_SHOWN])}{', ...' if pairs[_LABELS_SHOWN:] else ''}"
+        )
+    names = {"id2label": dict(enumerate(outputs)), "label2id": {name: n for n, name in enumerate(outputs)}}
     return TextModel(
         network=network,
         encode=lambda texts: _compact(tokenizer.encode(texts[0], " ".join(texts[1:]) if texts[1:] else None)),
         collate=_collate,
         default=Schedule(epochs=2, batch_size=16, learning_rate=model.shape.learning_rate),
-        save=model.save,
+        save=replace(model, config=model.config | names).save,
     )
 
 
@@ -58,6 +66,23 @@ class _Classifier(nn.Cell):
         firsts = ms.Tensor(np.arange(0, ids.size, ids.shape[1], dtype=np.int32))
         summary = ops.gather(self.body(ids, segments, mask), firsts, 0)
         return self.classifier(self.dropout(self.activation(self.pooler(summary))))
+
+
+def _load_classifier(layer: Linear, weights: Weights, model: Pretrained, outputs: Sequence[str]) -> list[str]:
+    """Take the checkpoint's outputs by name, or else in order. Returns their labels; none if it doesn't fit."""
+    weight, bias = weights.get("classifier.weight"), weights.get("classifier.bias")
+    if weight is None or bias is None or weight.shape[1:] != (model.shape.width,):
+        return []
+    labels = [str((model.config.get("id2label") or {}).get(str(n), n)) for n in range(len(weight))]
+    numbers = {label.casefold(): number for number, label in enumerate(labels)}
+    rows = [numbers[key] for output in outputs if (key := output.casefold()) in numbers]
+    if len(set(rows)) < len(outputs) or not model.config.get("id2label"):
+        rows = list(range(len(labels)))
+    if len(rows) != len(outputs):
+        return []
+    assign(layer.weight, weight[rows])
+    assign(layer.bias, bias[rows])
+    return [labels[row] for row in rows]
 
 
 def _compact(encoding: Encoding) -> np.ndarray:

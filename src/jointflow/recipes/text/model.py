@@ -11,13 +11,14 @@ from jointflow.recipes.text.params import Params
 
 
 def text_model(
-    run: Run, params: Params, outputs: int, rows: Sequence[tuple[str, ...]], *, paired: bool
+    run: Run, params: Params, outputs: Sequence[str], rows: Sequence[tuple[str, ...]], *, paired: bool
 ) -> TextModel:
+    """`outputs` are the names of the network's outputs, and `rows` the training texts."""
     if params.pretrained:
         from jointflow.recipes.pretrained.text import build
 
-        return build(run, params, outputs)
-    return bag.build(run, params, outputs, rows, paired=paired)
+        return build(run, params.pretrained, params, outputs)
+    return bag.build(run, params, len(outputs), rows, paired=paired)
 
 
 def encoded(run: Run, model: TextModel, texts: tuple[str, ...]) -> Sized:

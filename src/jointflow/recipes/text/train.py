@@ -22,7 +22,7 @@ def train(run: Run, params: Params) -> dict[str, Any]:
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[str(row.label)] for row in rows], np.int32)
     paired = len(dataset.held_out[0].content) > 1
-    model = text_model(run, params, len(classes), [row.content for row in rows], paired=paired)
+    model = text_model(run, params, classes, [row.content for row in rows], paired=paired)
     inputs = [encoded(run, model, row.content) for row in rows]
 
     def make(chosen: np.ndarray, _rng: object) -> Batch:
