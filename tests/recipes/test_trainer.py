@@ -1,11 +1,14 @@
+import signal
+
 import numpy as np
 import psutil
 import pytest
 from safetensors.numpy import load_file
 
+from jointflow.attempt.processes import send
 from jointflow.errors import BAD_DATA_EXIT_CODE
 from tests.datasets.builders import as_csv, as_zip, reviews, write
-from tests.recipes.training import await_steps, finish, metrics, start
+from tests.recipes.training import await_steps, curve, finish, metrics, start
 
 # With no dropout, two workers take the same steps as one.
 PARAMS = {"epochs": 20, "batch_size": 5, "dropout": 0, "layers": 0, "learning_rate": 0.002}
@@ -31,22 +34,28 @@ def test_two_workers_that_are_stopped_and_resumed_end_like_one(tmp_path, data):
     finish(start(data, one, PARAMS))
     assert (metrics(one)["recipe"], metrics(one)["device"], metrics(one)["workers"]) == ("text", "CPU", 1)
 
-    launcher = start(data, two, PARAMS, JOINTFLOW_DEVICES="0,1")
-    await_steps(launcher, two)
-    team = psutil.Process(launcher.pid).children(recursive=True)
-    launcher.terminate()
-    assert "Stopped, with a checkpoint" in finish(launcher, 143)
-    assert not living(team)
+    # By hand only the launcher is signalled. An attempt signals every process at once.
+    for signals_all in (False, True):
+        done = len(curve(two))
+        launcher = start(data, two, PARAMS, JOINTFLOW_DEVICES="0,1")
+        await_steps(launcher, two, past=done)
+        leader = psutil.Process(launcher.pid)
+        team = leader.children(recursive=True)
+        send([leader, *team] if signals_all else [leader], signal.SIGTERM)
+        assert "Stopped, with a checkpoint" in finish(launcher, 143)
+        assert not living(team)
 
+    stopped_at = curve(two)[-1]["step"]
     finish(start(data, two, PARAMS, JOINTFLOW_DEVICES="0,1"))
     assert metrics(two)["workers"] == 2
-    assert metrics(two)["resumed_at_step"] > 0
+    assert metrics(two)["resumed_at_step"] >= stopped_at
     expected, found = (load_file(each / "output/model.safetensors") for each in (one, two))
     for name, weights in expected.items():
         np.testing.assert_allclose(found[name], weights, atol=1e-3)
 
 
-def test_a_worker_that_dies_fails_the_task_and_leaves_no_process(tmp_path, data):
+def test_a_worker_that_dies_fails_the_task_and_leaves_no_process(tmp_path, data, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "code", {"mindspore.py": "raise SystemExit('a file of the user')"}))
     launcher = start(data, tmp_path, PARAMS | {"epochs": 500}, JOINTFLOW_DEVICES="0,1")
     await_steps(launcher, tmp_path)
     team = psutil.Process(launcher.pid).children(recursive=True)

@@ -37,7 +37,7 @@ def start(data, folder, params, *arguments, **variables):
         "OMP_NUM_THREADS": "1",
         **variables,
     }
-    command = [sys.executable, "-m", "jointflow.recipes", *arguments]
+    command = [sys.executable, "-P", "-m", "jointflow.recipes", *arguments]
     return subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
@@ -49,8 +49,8 @@ def finish(process, code=0):
     return log
 
 
-def await_steps(process, folder):
-    while not curve(folder):
+def await_steps(process, folder, past=0):
+    while len(curve(folder)) <= past:
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.02)
 

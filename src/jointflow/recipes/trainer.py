@@ -21,6 +21,8 @@ from jointflow.recipes import workers
 from jointflow.recipes.registry import Recipe, find_recipe, parse_params
 from jointflow.recipes.run import Run
 
+_MINDSPORE = "2.10"  # its docs announce that later versions change or remove much of what the recipes call
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(
@@ -50,9 +52,8 @@ def _train(name: str | None, scratch: Path) -> int:
         name = recognise(run.content, given)
     recipe = find_recipe(name)
     params = parse_params(recipe, given)
-    cards = len([card for card in os.environ.get("JOINTFLOW_DEVICES", "").split(",") if card.strip()])
-    if cards > 1 and not workers.is_worker():
-        return workers.launch(name, run, cards, scratch)
+    if _cards() > 1 and not workers.is_worker():
+        return workers.launch(name, run, _cards(), scratch)
     with workers.outcome_reported():
         _run_recipe(recipe, run, params)
     return 0
@@ -112,6 +113,10 @@ def _start_mindspore(run: Run, seed: int) -> None:
     os.environ.setdefault("GLOG_v", "3")
     import mindspore as ms
 
+    if not f"{ms.__version__}.".startswith(f"{_MINDSPORE}."):
+        run.log(
+            f"The recipes are written for MindSpore {_MINDSPORE}, and {sys.executable} has {ms.__version__}."
+        )
     target = os.environ.get("JOINTFLOW_DEVICE_TARGET") or "CPU"
     try:
         ms.set_device(target)
@@ -120,7 +125,7 @@ def _start_mindspore(run: Run, seed: int) -> None:
     run.device = ms.get_current_device().device_target
     if run.device == "CPU":
         if hasattr(os, "sched_getaffinity"):  # MindSpore counts the server's cores, not the task's
-            ms.device_context.cpu.op_tuning.threads_num(len(os.sched_getaffinity(0)))
+            ms.device_context.cpu.op_tuning.threads_num(max(1, len(os.sched_getaffinity(0)) // _cards()))
         ms.runtime.launch_blocking()  # handing each operator to another thread costs more than most operators
     if workers.is_worker():
         from mindspore import communication
@@ -129,6 +134,10 @@ def _start_mindspore(run: Run, seed: int) -> None:
         run.rank, run.workers = communication.get_rank(), communication.get_group_size()
     ms.set_seed(seed)
     signal.signal(signal.SIGTERM, _exit_on_signal)
+
+
+def _cards() -> int:
+    return max(1, sum(bool(card.strip()) for card in os.environ.get("JOINTFLOW_DEVICES", "").split(",")))
 
 
 def _path(variable: str) -> Path | None:

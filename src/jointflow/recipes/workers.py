@@ -41,6 +41,8 @@ def launch(recipe: str, run: Run, count: int, scratch: Path) -> int:
         "JOINTFLOW_CACHE": str(run.cache),
         "GLOG_v": os.environ.get("GLOG_v", "3"),  # noqa: SIM112
     }
+    if sys.flags.safe_path:  # the workers too must not import from the folder of the user's code
+        environment["PYTHONSAFEPATH"] = "1"
     with (folder / "msrun.log").open("wb") as log:
         msrun = psutil.Popen(
             _command(recipe, count, folder), env=environment, stdout=log, stderr=subprocess.STDOUT
