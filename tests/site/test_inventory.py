@@ -191,3 +191,9 @@ def test_a_lone_entry_under_a_heading_counts_beside_a_list():
 def test_sizes_may_be_missing_or_have_their_unit_in_the_header():
     servers, _ = parse("name,gpus,内存,显存（M）\na,1,512GB,40960\nb,1,N/A,\n")
     assert [(server.memory_gb, server.cards[0].memory_gb) for server in servers] == [(512, 40), (None, None)]
+
+
+def test_the_first_spelling_of_a_type_on_one_server_wins():
+    names = ["L40 S", "l40s", "L40-S", "L40_S", "l40 s"]
+    [server], _ = parse("".join(f"GPU {n}: {name} (UUID: GPU-{n})\n" for n, name in enumerate(names)))
+    assert {card.type for card in server.cards} == {"L40 S"}

@@ -159,7 +159,7 @@ def test_files_that_are_only_compressed_or_zipped_inside_are_left_alone(tmp_path
     assert [path.name for path in tmp_path.iterdir() if is_archive(path)] == []
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("训练集/狗/图1.txt", "gbk"), ("Größe/Åse ø.txt", "cp850")])
+@pytest.mark.parametrize(("name", "encoding"), [("训练集/猫/誠.txt", "gbk"), ("Größe/Åse ø.txt", "cp850")])
 def test_a_tar_from_windows_keeps_its_names(tmp_path, name, encoding):
     with tarfile.open(tmp_path / "a.tar", "w", format=tarfile.GNU_FORMAT, encoding=encoding) as archive:
         archive.addfile(tarfile.TarInfo(name), io.BytesIO())

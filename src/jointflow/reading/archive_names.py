@@ -24,9 +24,17 @@ def zip_names(members: Sequence[zipfile.ZipInfo]) -> list[str]:
 
 
 def tar_name(name: str) -> str:
-    """A tar has no index, so each part is judged alone, and a folder has one name throughout."""
-    parts = name.encode(errors="surrogateescape").split(b"/")
-    return _tidied("/".join(part.decode(_encoding_of(part)) for part in parts))
+    """A tar has no index, so a part is judged with the folders above it, and reads alike in every name."""
+    raw = name.encode(errors="surrogateescape")
+    parts, legacy = [], None
+    for part in raw.split(b"/"):
+        own = _encoding_of(part)
+        legacy = legacy or (own if own != "utf-8" else None)
+        try:
+            parts.append(part.decode(legacy or own))
+        except UnicodeDecodeError:
+            parts.append(part.decode(own))
+    return _tidied("/".join(parts))
 
 
 def _encoding_of(names: bytes) -> str:

@@ -106,16 +106,13 @@ def _parse(mended: Mended, file: Path) -> Document:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         said = f"{error.problem} {error.context or ''}".strip()
-        if "nesting depth" in said:  # libyaml's own limit, met while it looks ahead
-            raise InputError(
-                Problem(_TOO_DEEP, file, error.problem_mark and error.problem_mark.line + 1)
-            ) from None
         unclosed = "quoted scalar" in said or "simple key" in said or "flow" in said
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+        line = mark.line + 1 if mark else None
+        if "nesting depth" in said:  # libyaml's own limit, met while it looks ahead
+            raise InputError(Problem(_TOO_DEEP, file, line)) from None
         hint = next((hint for sign, hint in _HINTS.items() if sign in said), _USUAL_HINT)
-        raise _Malformed(
-            Problem(f"Not valid YAML: {said}.", file, mark.line + 1 if mark else None, hint)
-        ) from None
+        raise _Malformed(Problem(f"Not valid YAML: {said}.", file, line, hint)) from None
     except (yaml.YAMLError, UnicodeError):
         raise _Malformed(Problem("Not valid YAML: it holds a character that YAML forbids.", file)) from None
     finally:

@@ -70,7 +70,8 @@ class Roster:
     def _respelt(self, server: Server, line: int | None) -> Server:
         """`Campus` and `campus` are one owner, with one limit. Types likewise."""
         owner = server.owner and self._spelling("owner", server.owner, line)
-        types = {each: self._spelling("type", each, line) for each in {card.type for card in server.cards}}
+        written = dict.fromkeys(card.type for card in server.cards)
+        types = {each: self._spelling("type", each, line) for each in written}
         if owner == server.owner and all(old == new for old, new in types.items()):
             return server
         return replace(

@@ -33,6 +33,9 @@ _MINIMUM_SIGN = re.compile(r"^ *(?:>=|≥) *|\+$")
 
 def free_form(node: Node, checker: Checker) -> Any:
     """Parameters as JSON, with a warning for each value that its writer may not have meant as text."""
+    value = as_json(node)
+    if len(json.dumps(value)) > MAX_PARAMS_BYTES:
+        raise ValueError(f"is over the limit of {MAX_PARAMS_BYTES:,} bytes; put large values in a file")
     pending = [node]
     while pending:
         if not isinstance(item := pending.pop(), Scalar):
@@ -43,9 +46,6 @@ def free_form(node: Node, checker: Checker) -> Any:
         elif item.plain and _VERSION_NUMBER.fullmatch(item):
             message = f"The parameter value {item} is passed as the number {float(item)}."
             checker.warn(message, item.line, "Put a version in quotes, or leave out the last 0.")
-    value = as_json(node)
-    if len(json.dumps(value)) > MAX_PARAMS_BYTES:
-        raise ValueError(f"is over the limit of {MAX_PARAMS_BYTES:,} bytes; put large values in a file")
     return value
 
 
