@@ -6,6 +6,7 @@ import pty
 import signal
 
 import psutil
+import pytest
 
 from jointflow.embedded.service import PREFECT, STORE, Service
 from tests.lab import by_prefix, is_alive, task, wait_for
@@ -72,8 +73,12 @@ def test_training_outlives_the_batchs_process_and_the_next_command_reconciles(la
     batch, _ = running_batch(lab)
     os.killpg(batch_process.pid, signal.SIGKILL)
     batch_process.wait()
+    store = Service(lab.home, STORE)
+    psutil.Process(store.process().ppid()).kill()  # its keeper
+    lab.kill_service(STORE)
 
     _, tasks = running_batch(lab)
+    wait_for(store.is_ready)  # the survivor has outputs to save
     assert (tasks["survivor"]["phase"], tasks["unstarted"]["reason"]) == ("training", "batch_lost")
     assert lab.flow_run(batch["flow_run_id"])["state_type"] == "CRASHED"
     retrying = lab.start("retry", "--json")
@@ -162,3 +167,26 @@ def test_cancelling_the_batchs_flow_run_cancels_its_trainers(lab):
     lab.set_state(running_batch(lab)[0]["flow_run_id"], "CANCELLING")
     assert json.loads(lab.finish(batch_process, expect=1).stdout)["state"] == "cancelled"
     assert not is_alive(trainer["pid"])
+
+
+@pytest.mark.parametrize("act", ["suspend", "delete"])
+def test_neither_ctrl_z_nor_a_suspended_or_deleted_flow_run_holds_a_card(lab, act):
+    lab.write([held(lab, "busy", priority=1), *(task(f"later{n}") for n in range(4))], cards=1)
+    batch_process = lab.start("run", "--json")
+    lab.started("busy")
+    batch_process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: "--detach" in batch_process.files[1].read_text())
+    assert psutil.Process(batch_process.pid).status() != psutil.STATUS_STOPPED
+
+    flow_run = f"flow_runs/{running_batch(lab)[0]['flow_run_id']}"
+    if act == "delete":
+        lab.api(flow_run, method="DELETE")
+    else:
+        suspended = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_reschedule": True}}
+        lab.api(f"{flow_run}/set_state", {"state": suspended, "force": True})
+    let_go(lab)
+    lab.finish(batch_process, expect=None)
+    tasks = by_prefix(lab.json("status", "--watch"))
+    assert (tasks["busy"]["state"], tasks["busy"]["attempts"]) == ("completed", 1)
+    assert {each["state"] for each in tasks.values()} <= {"completed", "skipped"}
+    assert lab.slots_in_use() == 0

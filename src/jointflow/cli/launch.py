@@ -18,6 +18,7 @@ from jointflow.embedded.stores import Stores
 from jointflow.endings import State
 from jointflow.errors import InputError, JointflowError
 from jointflow.home import Home
+from jointflow.ledger.batches import CRASHED
 from jointflow.ledger.database import Ledger
 from jointflow.ledger.results import BatchResult, read_batch
 from jointflow.planning.order import Order, as_config, new_batch_id
@@ -55,7 +56,7 @@ def checked(order: Order) -> Order:
 def train(order: Order) -> BatchResult:
     """Run the batch's flow. The ledger has the outcome even where Prefect could not be told it."""
     import httpx
-    from prefect.exceptions import Abort
+    from prefect.exceptions import Abort, ObjectNotFound, Pause
 
     from jointflow.cli.progress import showing_progress
     from jointflow.flows import train_batch
@@ -76,9 +77,12 @@ def train(order: Order) -> BatchResult:
             failure = state.result(raise_on_failure=False) if state.is_failed() else None  # type: ignore[assignment]
         except (httpx.HTTPError, Abort) as error:
             failure = JointflowError(f"The Prefect server failed the batch: {error!r}")
+        except (Pause, ObjectNotFound) as error:
+            act = "suspended" if isinstance(error, Pause) else "deleted"
+            failure = JointflowError(f"The batch's flow run was {act} in Prefect. See `jointflow status`.")
     reconcile(ledger, home)
     batch = read_batch(ledger, order.batch_id)
-    if batch is None or (batch.state in (State.RUNNING, "crashed") and failure):
+    if batch is None or (batch.state in (State.RUNNING, CRASHED) and failure):
         raise failure or JointflowError("The batch was cancelled before it started.")
     return batch
 
