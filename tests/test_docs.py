@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 import typer
@@ -11,20 +10,13 @@ import yaml
 from jointflow.cli.app import app
 from jointflow.site.load import read_site
 from jointflow.site.model import SiteFiles
+from tests.manual import PAGES, ROOT, blocks, shell_lines
 
-ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 ABOUT_OTHER_FILES = re.compile(
     "no such file|not a folder|no such folder|does not exist|not in cluster_mapping|no task file", re.I
 )
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, *languages):
-    return re.findall(
-        rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M
-    )
 
 
 def prose(page):
@@ -46,8 +38,8 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_commands_and_their_options_exist(page):
-    for line in "".join(blocks(page, "sh", "console")).replace("\\\n", " ").splitlines():
-        if found := re.match(r"(?:\$ )?jointflow (.*)", line):
+    for line in shell_lines(page):
+        if found := re.match(r"jointflow (.*)", line):
             command, words = typer.main.get_command(app), shlex.split(found[1], comments=True)
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
@@ -65,12 +57,7 @@ def test_yaml_examples_are_read_without_faults(page, tmp_path):
         if isinstance(document, list) and "prefix" in document[0]:
             file.write_text(yaml.safe_dump(document := {"tasks_config": document}), encoding="utf-8")
         if document:
-            kind = (
-                "inventory"
-                if isinstance(document, list)
-                else "tasks"
-                if "tasks_config" in document
-                else "config"
-            )
+            kind = "tasks" if "tasks_config" in document else "config"
+            kind = "inventory" if isinstance(document, list) else kind
             problems = read_site(SiteFiles(**{kind: file}), need_tasks=kind == "tasks")[1]
             assert [str(each) for each in problems if not ABOUT_OTHER_FILES.search(each.message)] == [], text
