@@ -44,13 +44,14 @@ def announcing_failure(files: SiteFiles, title: str) -> Iterator[None]:
 
 def announce(files: SiteFiles, title: str, body: str, read_block: BlockReader = read_block) -> list[str]:
     """Return what went wrong. It reads the site itself, since a site that has errors is worth announcing."""
-    addresses, failures = [], []
+    addresses, failures = list[str | None](), []
     for address in read_site(files, need_tasks=False)[0].notify:
         try:
             addresses.append(address.reveal(read_block))
         except JointflowError as error:
+            addresses.append(None)
             failures.append(f"A notification was not sent. {error}")
-    failures += send(addresses, title, body) if addresses else []
+    failures += send(addresses, title, body)
     for failure in failures:
         logger().warning("%s", failure)
     return failures

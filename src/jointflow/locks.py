@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import fcntl
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,6 +18,15 @@ def take(path: Path, *, shared: bool = False) -> int:
     descriptor = _open(path)
     fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
     return descriptor
+
+
+@contextmanager
+def held(path: Path, *, shared: bool = False) -> Iterator[None]:
+    descriptor = take(path, shared=shared)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def try_take(path: Path, *, shared: bool = False) -> int | None:
@@ -39,10 +49,21 @@ def is_held(path: Path) -> bool:
     return descriptor is None
 
 
+def is_in_use(path: Path) -> bool:
+    """Whether any live process holds the lock, even shared."""
+    descriptor = try_take(path)
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None
+
+
 def _open(path: Path) -> int:
     # Linux refuses O_CREAT on another user's file in a sticky folder, even to read it.
     with suppress(FileExistsError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         os.fchmod(descriptor, 0o644)
         return descriptor
-    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # as NFS asks of an exclusive lock
+    except PermissionError:  # another user's, which on a local disk can still be locked
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

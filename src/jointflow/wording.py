@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, tzinfo
 
 
@@ -25,6 +26,13 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('ch') else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3, total: int | None = None) -> str:
+    """`a, b, c and 4 more`. `total` is their count, where only the first of them are given."""
+    names = list(names)
+    more = (len(names) if total is None else total) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def clock_time(moment: float, now: float, zone: tzinfo | None = None) -> str:

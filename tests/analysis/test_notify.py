@@ -32,7 +32,7 @@ def test_failures_stop_no_other_address_and_give_away_no_secret(caplog):
     with socket.socket() as closed, webhook(500) as (broken, _), webhook() as (address, received):
         closed.bind(("127.0.0.1", 0))
         deaf = f"json://user:s3cret@127.0.0.1:{closed.getsockname()[1]}/s3cret"
-        failures = send(["s3cret", f"{broken}/s3cret", deaf, address], "Report", "text")
+        failures = send(["s3cret", f"{broken}/s3cret", deaf, None, address], "Report", "text")
     assert len(received) == 1
     assert [failure.split()[2] for failure in failures] == ["1", "2", "3"]
     assert "HTTP 500" in failures[1]

@@ -14,12 +14,15 @@ _BRACKETS = str.maketrans("<>", "‹›")
 _MENTION = re.compile(r"@(?=everyone|here|channel|all)", re.IGNORECASE)
 
 
-def send(addresses: Sequence[str], title: str, body: str) -> list[str]:
-    """Send plain text to each address. Returns what went wrong; one failure stops none of the others."""
+def send(addresses: Sequence[str | None], title: str, body: str) -> list[str]:
+    """Send plain text to each address. Returns what went wrong; one failure stops none of the others.
+
+    None holds the place of an address that could not be had.
+    """
     failures = []
     for position, address in enumerate(addresses, start=1):
         try:
-            failure = _send_one(address, _inert(one_line(title, 200)), _inert(printable(body)))
+            failure = address and _send_one(address, _inert(one_line(title, 200)), _inert(printable(body)))
         except Exception as error:  # a plugin may raise anything, and its message may hold the address
             failure = f"could not be notified: Apprise raised {type(error).__name__}."
         if failure:

@@ -14,7 +14,7 @@ from jointflow.analysis.runs import Runs, look_up
 from jointflow.analysis.slowdown_rule import LEVELS, Level, Setup, Timed, Verdict, judge
 from jointflow.analysis.text import one_line
 from jointflow.ledger.schema import attempts, tasks
-from jointflow.wording import counted
+from jointflow.wording import counted, listed
 
 _MOST_PARAMETERS = 6
 _RECIPE = (*attempts.c["data_hash", "code_version", "params"], tasks.c.program)
@@ -136,7 +136,7 @@ def _parameter_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     parts = [
         f"{one_line(key, 40)} {_arrow(value(old, key), value(new, key))}" for key in keys[:_MOST_PARAMETERS]
     ]
-    return ", ".join(parts) + (f" and {len(keys) - len(parts)} more" if len(keys) > len(parts) else "")
+    return listed(parts, _MOST_PARAMETERS, len(keys))
 
 
 def _cards(setup: Setup) -> str:

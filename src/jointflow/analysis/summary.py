@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from jointflow.analysis.comparison import Quantile
 from jointflow.analysis.forecasts import BatchEnd
 from jointflow.analysis.outcomes import Outcome
 from jointflow.analysis.report import Report
 from jointflow.analysis.slowdown_rule import FEWEST_EARLIER
 from jointflow.analysis.text import day_and_time, figure, one_line, percent
-from jointflow.wording import clock_time, counted, duration
+from jointflow.wording import clock_time, counted, duration, listed
 
 STATE_WORDS = {
     "completed": "completed",
@@ -68,7 +66,7 @@ def what_failed(report: Report) -> str:
     failed = [run for run in report.failures if run.state in ("failed", "timeout")]
     named = [f"{label(run)} ({why})" if (why := reason(run)) else label(run) for run in failed]
     if named:
-        return f"Failed: {_some(named, total)}."
+        return f"Failed: {listed(named, _NAMED, total)}."
     return f"{total:,} failed." if total else "No task failed."
 
 
@@ -107,7 +105,7 @@ def what_slowed(report: Report) -> str:
     watched = len(report.at_level("watch"))
     watch = f" {counted(watched, 'task')} to watch after a slow run." if watched else ""
     if slower:
-        return f"Slower than before: {_some(slower, len(slower))}.{watch}"
+        return f"Slower than before: {listed(slower, _NAMED)}.{watch}"
     if report.paces:
         return f"No slowdown in the {counted(len(report.paces), 'task')} with enough history.{watch}"
     return f"No slowdown to report: no task here has {FEWEST_EARLIER} earlier runs to compare with."
@@ -154,8 +152,3 @@ def label(run: Outcome) -> str:
 def reason(run: Outcome) -> str:
     key = run.reason or ("timeout" if run.state == "timeout" else "")
     return _REASON_WORDS.get(key, key.replace("_", " "))
-
-
-def _some(names: Sequence[str], total: int) -> str:
-    shown = names[:_NAMED]
-    return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")

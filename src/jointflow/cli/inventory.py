@@ -119,7 +119,7 @@ def _ask(
     sources: Sequence[Source], address: str | None, files: SiteFiles
 ) -> tuple[Sequence[Server], Sequence[Problem]]:
     """The site's clusters of each kind or, if it has none, the one that this machine would use."""
-    from jointflow.planning.clusters import LiveCluster, some
+    from jointflow.planning.clusters import LiveCluster
     from jointflow.site.executor_section import dashboard_address
     from jointflow.site.load import read_site
     from jointflow.site.model import ExecutorSettings
@@ -144,7 +144,7 @@ def _ask(
                 raise InputError(str(live.trouble or f"{live.name} has no node with cores or cards."))
             servers |= {server.name: server for server in live.servers}
             if down := [node.server.name for node in live.nodes if not node.up]:
-                warnings.append(Problem(f"{live.name} gives no work to {some(down)} just now."))
+                warnings.append(Problem(f"{live.name} gives no work to {wording.listed(down)} just now."))
     return list(servers.values()), warnings
 
 

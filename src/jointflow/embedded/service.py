@@ -102,11 +102,8 @@ class Service:
     def is_wanted(self) -> bool:
         if self.is_pinned() or not self.file("users").exists():
             return self.is_pinned()
-        probe = locks.try_take(self.file("users"))
-        if probe is None:
-            return not locks.is_held(self.file("users"))  # held exclusively, it is being stopped
-        os.close(probe)
-        return False
+        # Held exclusively, it is being stopped.
+        return locks.is_in_use(self.file("users")) and not locks.is_held(self.file("users"))
 
     def wait_until_stopped(self) -> bool:
         """Wait for it to stop, unless someone still wants it. Say whether it has stopped."""

@@ -13,7 +13,7 @@ from jointflow.attempt.environment import DEVICE_TARGETS
 from jointflow.embedded.stores import Stores
 from jointflow.errors import InputError, JointflowError
 from jointflow.home import Home
-from jointflow.planning.clusters import LiveCluster, some
+from jointflow.planning.clusters import LiveCluster
 from jointflow.planning.hardware import Hardware
 from jointflow.planning.order import Order
 from jointflow.planning.plan import Plan, PlannedTask, make_plan
@@ -79,7 +79,7 @@ def _check_clusters(site: Site) -> Iterator[Finding]:
             yield Finding(
                 "executor",
                 "warning",
-                f"{live.name} gives no work to {some(down)}.",
+                f"{live.name} gives no work to {wording.listed(down)}.",
                 "See whether they are down.",
             )
         inventory = site.inventory or ()

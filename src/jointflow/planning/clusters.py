@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+from jointflow import wording
 from jointflow.executors.base import ClusterDown, ClusterRefuses
 from jointflow.executors.nearness import is_loopback, is_this_host
 from jointflow.executors.scheduler import Node
@@ -14,7 +15,6 @@ from jointflow.site.model import ClusterSettings, ExecutorSettings, StoreSetting
 from jointflow.wording import counted
 
 _PATIENCE_S = 4.0
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class LiveCluster:
         own = {_short(server.name): server for server in self.servers}
         whole = {_short(server.name): server for server in inventory}
         if missing := [each.name for each in listed if _short(each.name) not in own]:
-            yield f"The inventory lists {some(missing)}, which {self.name} does not have."
+            yield f"The inventory lists {wording.listed(missing)}, which {self.name} does not have."
         if extra := [server.name for key, server in own.items() if key not in whole and server.cards]:
-            yield f"{self.name} has {some(extra)}, which the inventory lacks."
+            yield f"{self.name} has {wording.listed(extra)}, which the inventory lacks."
         for key in (key for each in listed if (key := _short(each.name)) in own):
             yield from _differences(whole[key], own[key], self.name)
 
@@ -75,11 +75,6 @@ def far_head(settings: ClusterSettings) -> list[str]:
     """Ray's head, if its address alone shows that it is another machine."""
     host = urlsplit(settings.executor.ray.address).hostname or ""
     return [host] if settings.executor.kind == "ray" and not is_this_host(host) else []
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _short(name: str) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from jointflow import wording
 from jointflow.errors import InputError
 from jointflow.hardware import Server
-from jointflow.planning.clusters import LiveCluster, far_head, is_private, some
+from jointflow.planning.clusters import LiveCluster, far_head, is_private
 from jointflow.site.model import ExecutorSettings, Site
 
 
@@ -27,7 +28,7 @@ class RemoteHardware:
         if is_private(settings.store) and (far := far_head(settings) or self.live(name).elsewhere):
             store = f"at {settings.store.endpoint_url}" if settings.store else "that jointflow runs itself"
             raise InputError(
-                f"its cluster {name} runs on {kind}, at {some(far)}, and the store {store} is on loopback: "
+                f"its cluster {name} runs on {kind}, at {wording.listed(far)}, and the store {store} is on loopback: "
                 "only this machine can reach it. Set `store:` to an S3 service or a shared folder that the "
                 "servers can reach."
             )
@@ -52,7 +53,7 @@ class RemoteHardware:
         if not matched and live.settings.kind == "ray":
             raise InputError(
                 f"no server of its cluster {name} is a node of Ray, which has "
-                f"{some([each.name for each in live.servers]) or 'none'}. Write the inventory with {fix}."
+                f"{wording.listed([each.name for each in live.servers]) or 'none'}. Write the inventory with {fix}."
             )
         if len(matched) < len(listed):
             used = "only those are used" if matched else "the inventory only limits how much is submitted"

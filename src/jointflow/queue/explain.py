@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from jointflow.hardware import Selector, Server
@@ -12,7 +11,7 @@ from jointflow.queue.fitting import Fitter, Shape
 from jointflow.queue.layout import Layout, members
 from jointflow.queue.model import Need, Pool, Snapshot, Waiting
 from jointflow.queue.state import Entry, Queue
-from jointflow.wording import counted, duration
+from jointflow.wording import counted, duration, listed
 
 _MOST_NAMES = 3
 _NO_LIMIT = 2**40
@@ -46,7 +45,7 @@ def explain(snapshot: Snapshot) -> dict[str, Wait]:
             waits[task_id] = Wait(hindrances.of(task.need))
         elif entry.unfinished:
             earlier = tuple(dict.fromkeys(names[each] for each in task.after if each in names))
-            waits[task_id] = Wait(f"comes after {_listed(earlier)}", earlier[:_MOST_NAMES])
+            waits[task_id] = Wait(f"comes after {listed(earlier)}", earlier[:_MOST_NAMES])
         elif task.not_before > snapshot.now:
             waits[task_id] = Wait(f"may not start for another {duration(task.not_before - snapshot.now)}")
     return {task.id: waits[task.id] for task in snapshot.waiting}
@@ -78,7 +77,7 @@ def _shortfall(need: Need, pool: Pool) -> str | None:
         asks = f"asks for {counted(need.cards, 'card')}{wanted}"
         if not widest:
             types = list(dict.fromkeys(card.type for server in servers for card in server.cards))
-            return f"{asks}; there is none{f' (the cards are {_listed(types, 8)})' if types else ''}."
+            return f"{asks}; there is none{f' (the cards are {listed(types, 8)})' if types else ''}."
         return f"{asks}; the largest server has {widest}{' of those' if wanted else ''}."
     hosts = [server for width, server in widths if width >= need.cards]
     where = "the largest server" + (f" with {counted(need.cards, 'card')}" if need.cards else "")
@@ -130,16 +129,16 @@ class _Hindrances:
             down = [
                 pool.clusters[key].name for key in need.clusters if key in pool.down & pool.clusters.keys()
             ]
-            return f"cluster {_listed(down)} can't be reached"
+            return f"cluster {listed(down)} can't be reached"
         if (shape := self._lifted(2, need)).servers:
             names = {Layout.of(pool).names[server] for server in members(shape.servers)}
             if names <= pool.absent:
-                return f"the servers that could hold it are down ({_listed(sorted(names))})"
+                return f"the servers that could hold it are down ({listed(sorted(names))})"
             drained = [
                 name if card is None else f"{name}:{card}" for name, card in pool.drained if name in names
             ]
             state = "drained or down" if names & pool.absent else "drained"
-            return f"the hardware that could hold it is {state} ({_listed(sorted(drained))})"
+            return f"the hardware that could hold it is {state} ({listed(sorted(drained))})"
         if (shape := self._lifted(3, need)).servers:
             needed = shape.reach.limits.items()
             low = [(pool.limits[at], amount) for at, amount in needed if pool.limits[at].capacity < amount]
@@ -162,7 +161,7 @@ class _Hindrances:
 def _no_room(queue: Queue, unlimited: Board, entry: Entry, look_ahead: bool) -> Wait:
     task, shape = entry.task, entry.shape
     if queue.board.find(shape) and (keepers := _keepers(queue, task, shape)):
-        return Wait(f"what is free is kept for {_listed(keepers)}", tuple(keepers[:_MOST_NAMES]))
+        return Wait(f"what is free is kept for {listed(keepers)}", tuple(keepers[:_MOST_NAMES]))
     reason, limit = _lack(queue.board, unlimited, task.need, shape)
     foreseen = queue.claims.foresee(task, shape) if look_ahead else None
     if not foreseen:
@@ -212,9 +211,3 @@ def _lack(board: Board, unlimited: Board, need: Need, shape: Shape) -> tuple[str
     together = " on one server" if need.cards > 1 else ""
     wanted = _described(replace(need.requires, kind=None))
     return f"needs {counted(need.cards, 'card')}{wanted}{together}, {free} free", None
-
-
-def _listed(names: Iterable[str], most: int = _MOST_NAMES) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

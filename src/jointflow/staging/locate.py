@@ -26,6 +26,7 @@ from jointflow.store.origins import Origin, look_up
 from jointflow.store.parallel import in_parallel
 from jointflow.store.records import Records
 from jointflow.store.upload import digest_of
+from jointflow.wording import listed
 
 
 @dataclass(frozen=True)
@@ -226,14 +227,10 @@ def _clusters(locations: Sequence[Location]) -> tuple[str, ...]:
 
 def _problem(fault: _Fault, tasks: Sequence[Task], site: Site) -> Problem:
     datasets = list(dict.fromkeys(task.dataset_name for task in tasks))
-    subject = f"{_listed(datasets)} {'are' if datasets[1:] else 'is'} " if fault.of_datasets else ""
+    subject = f"{listed(datasets)} {'are' if datasets[1:] else 'is'} " if fault.of_datasets else ""
     prefixes = list(dict.fromkeys(task.prefix or task.name for task in tasks))
     file = shown(site.tasks_file) if site.tasks_file else None
-    return Problem(f"{_listed(prefixes)}: {subject}{fault.message}", file, tasks[0].line, fault.hint)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
+    return Problem(f"{listed(prefixes)}: {subject}{fault.message}", file, tasks[0].line, fault.hint)
 
 
 def _lines(lines: Sequence[str]) -> str | None:

@@ -11,7 +11,6 @@ The kernel drops a dead process's locks, so no death leaves anything to repair.
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 import time
@@ -21,7 +20,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from jointflow import wording
+from jointflow import locks, wording
 from jointflow.atomic import write_text
 from jointflow.errors import JointflowError
 from jointflow.store.base import DiskFull, Store
@@ -50,7 +49,7 @@ class NodeCache:
             held.callback(self._trim)
             with writing_to(self._root):
                 (self._root / "locks").mkdir(parents=True, exist_ok=True)
-                with _locked(self._root / "locks" / digest, fcntl.LOCK_EX):
+                with locks.held(self._root / "locks" / digest):
                     copy, sound = self._claim(digest, held, unpack)
                     if not sound:
                         self._fetch(store, digest, copy)
@@ -66,8 +65,8 @@ class NodeCache:
             with ExitStack() as claim:
                 with self._listing_lock():
                     copy.mkdir(exist_ok=True)
-                    shared = _in_use(copy)
-                    claim.enter_context(_locked(copy / "users", fcntl.LOCK_SH))
+                    shared = locks.is_in_use(copy / "users")
+                    claim.enter_context(locks.held(copy / "users", shared=True))
                     (copy / "users").touch()
                 sound = _is_sealed(copy / "data")
                 spoilt = unpack and _seal_is_broken(copy / "unpacked")
@@ -132,39 +131,20 @@ class NodeCache:
             over = max(sum(sizes.values()) - self._max_bytes, free_bytes - shutil.disk_usage(self._root).free)
             trash = self._root / "trash"
             for copy in sorted(sizes, key=_last_used):
-                if over > 0 and not _in_use(copy):
+                if over > 0 and not locks.is_in_use(copy / "users"):
                     trash.mkdir(exist_ok=True)
                     copy.rename(trash / os.urandom(8).hex())
                     over -= sizes[copy]
         # Deleting a million files is slow, and must not hold up the attempts whose data is here.
         if trash.exists():
-            with _locked(self._root / "locks" / "trash", fcntl.LOCK_EX):
+            with locks.held(self._root / "locks" / "trash"):
                 for copy in trash.iterdir():
                     remove(copy)
 
     @contextmanager
     def _listing_lock(self) -> Iterator[None]:
-        with _locked(self._root / "locks" / "listing", fcntl.LOCK_EX):
+        with locks.held(self._root / "locks" / "listing"):
             yield
-
-
-@contextmanager
-def _locked(path: Path, how: int) -> Iterator[None]:
-    # Opened for writing, which NFS asks of an exclusive lock.
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _in_use(copy: Path) -> bool:
-    try:
-        with _locked(copy / "users", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return False
-    except BlockingIOError:
-        return True
 
 
 def _size(copy: Path) -> int:
