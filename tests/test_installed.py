@@ -26,15 +26,8 @@ def test_the_demo_runs_and_the_flows_import(source, installer):
         def run(*command, **options):
             return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, **options).stdout
 
-        run(
-            UV,
-            "venv",
-            "--native-tls",
-            "--python",
-            SYSTEM_PYTHON if user else sys.executable,
-            "--seed",
-            "venv",
-        )
+        base = SYSTEM_PYTHON if user else sys.executable
+        run(UV, "venv", "--native-tls", "--seed", "--python", base, "venv")
         if source == "wheel":
             run("git", "clone", "--quiet", ROOT, "clone")
             run(UV, "build", "--native-tls", "--wheel", "--python", python, "--out-dir", ".", "clone")
@@ -49,4 +42,6 @@ def test_the_demo_runs_and_the_flows_import(source, installer):
         as_user = {"user": user, "env": variables | {"HOME": scratch, "PATH": "/usr/bin:/bin"}}
         run(python, "-c", "from jointflow.flows import train_batch, nightly_analysis", **as_user)
         demo = json.loads(run(folder / "venv/bin/jointflow", "demo", "--json", **as_user))
+        assert Path(demo["report_html"]).is_relative_to(folder) and Path(demo["report_html"]).exists()
+    assert all(task["output_uri"].startswith("s3://") for task in demo["tasks"])
     assert [task["state"] for task in demo["tasks"]] == ["completed"] * 10
