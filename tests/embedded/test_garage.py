@@ -5,6 +5,8 @@ import psutil
 import pytest
 
 from jointflow.embedded import garage
+from jointflow.embedded.service import STORE, Service
+from jointflow.embedded.stores import Stores
 from jointflow.home import Home
 from jointflow.store.opening import open_store
 from tests.store.servers import running_garage
@@ -65,3 +67,13 @@ def test_an_install_that_fails_says_why(home, tmp_path, monkeypatch):
     monkeypatch.setattr("jointflow.embedded.conda._install", offline)
     with pytest.raises(garage.GarageUnavailable, match=r"from conda-forge: no network$"):
         garage.prepare(home)
+
+
+def test_its_last_user_leaves_no_connection_for_it_to_wait_for(home):
+    with Service(home, STORE).used():
+        with Stores(home) as stores:
+            (store := stores.open(None)).put("key", b"value")
+        port = urlsplit(store.address.endpoint_url).port
+        assert not [
+            each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == port
+        ]

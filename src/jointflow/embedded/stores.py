@@ -47,6 +47,8 @@ class Stores(ExitStack):
                     store_address(settings, self._home, self._read_block) if settings else self._start_own()
                 )
                 self._opened[settings] = open_store(address)
+                # Before the embedded server is let go: it would wait 10 s for an open connection.
+                self.callback(self._opened[settings].disconnect)
             return self._opened[settings]
 
     def open_if_any(self, settings: StoreSettings | None) -> Store | None:

@@ -60,6 +60,9 @@ class Store(ABC):
         """The keys that start with `prefix`, sorted."""
         return sorted(stored.key for stored in self.scan(prefix))
 
+    def disconnect(self) -> None:  # noqa: B027
+        """Close idle connections. The store can still be used."""
+
     @abstractmethod
     def check(self) -> None:
         """Raise StoreError, within about ten seconds, unless the store answers and lets us in."""

@@ -26,6 +26,9 @@ class S3Store(Store):
         self.bucket = Bucket(address, anonymous_if_need_be=anonymous_if_need_be)
         self._uploads = MultipartUploads(self.bucket, self)
 
+    def disconnect(self) -> None:
+        self.bucket.disconnect()
+
     def check(self, prefix: str = "") -> None:
         # A listing's failure says why; that of a HEAD has no body.
         self.bucket.call(lambda s3: s3.list_objects_v2(**self.bucket.under(prefix), MaxKeys=1), quick=True)

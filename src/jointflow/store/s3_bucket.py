@@ -48,6 +48,10 @@ class Bucket:
     def call_unless_missing(self, request: Callable[[S3Client], Result]) -> Result | None:
         return self._connected().call_unless_missing(request)
 
+    def disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+
     def _connected(self) -> Connection:
         with self._connecting:
             if self._connection is None:

@@ -75,6 +75,11 @@ class Connection:
 
         return self.call(tolerant)
 
+    def close(self) -> None:
+        with self._lock:
+            for client in self._clients.values():
+                client.close()
+
     def _client(self, quick: bool) -> S3Client:
         with self._lock:
             if quick not in self._clients:
