@@ -54,7 +54,8 @@ def run_chaos(lab, task_count, fault_count, seed) -> Outcome:
     wait_for(lambda: lab.stamps("start"))
     while len(_completions(ledger)) < task_count:
         if batch.poll() is not None:
-            batch = lab.start("retry")
+            unfinished = {each["prefix"] for each in tasks} - _completions(ledger).keys()
+            batch = lab.start("retry", *sorted(unfinished))  # by name, or it would leave the cancelled
         # Spread over the first four fifths of the work, so that each fault finds something to hit.
         due = len(lab.stamps("start")) >= 0.8 * task_count * faults.total() / fault_count
         if plan and due and _inject(plan[0], lab, batch, rng):

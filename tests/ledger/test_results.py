@@ -35,7 +35,7 @@ def record(tmp_path, home):
             LiveQueue(ledger).place()
             for attempt in open_attempts(ledger, batch.id):
                 mark_submitted(ledger, attempt.id, executor={"kind": "local"}, store={"embedded": True})
-                reason = "exit_code" if attempt.params.get("fail") else None
+                reason = "exit_code" if attempt.params.get("fail") else attempt.params.get("reason")
                 result = AttemptStatus(
                     phase="ended", reason=reason, metrics=attempt.params, output_uri="s3://b/x"
                 )
@@ -67,3 +67,13 @@ def test_a_retry_of_a_retry_still_knows_all_that_the_first_batch_left(record):
     first = record(task("A", params={"fail": 1}), task("B", params={"fail": 1}), task("C"))
     record(task("A"), retry_of=first.batch_id)
     assert retry_order(Ledger.open(), None, []).only == ("B",)
+
+
+def test_retry_leaves_a_task_that_was_cancelled_as_it_ran_and_its_followers_unless_it_is_named(record):
+    record(
+        task("stopped", params={"reason": "cancelled"}),
+        task("next", after=["stopped"]),
+        task("bad", params={"fail": 1}),
+    )
+    assert retry_order(Ledger.open(), None, []).only == ("bad",)
+    assert retry_order(Ledger.open(), None, ["stopped", "next"]).only == ("stopped", "next")

@@ -41,7 +41,10 @@ def run(
 
 def retry(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[TASK]...", help="Only these of them.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[TASK]...", help="Only these. A task that was cancelled as it ran must be named."
+        ),
     ] = None,
     batch_id: options.Batch = None,
     memory: Annotated[str | None, typer.Option(help="New host memory, in GB.")] = None,
@@ -73,7 +76,7 @@ def retry(
     elif as_json:
         print_json({"batch_id": None, "tasks": []})
     else:
-        say(f"Nothing in batch {order.retry_of} needs another try.")
+        say(f"Nothing in batch {order.retry_of} needs another try. To resume a cancelled task, name it.")
 
 
 def demo(as_json: options.Json = False) -> None:
