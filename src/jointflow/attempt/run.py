@@ -40,9 +40,9 @@ SAVE_PATIENCE_S = 6 * 3600
 _HEARTBEAT_S = 30
 
 
-def run_attempt(spec: AttemptSpec, folder: AttemptFolder, home: Home) -> AttemptStatus:
-    """Take over this process for one attempt. Whatever happens, the result is written and returned."""
-    return _Attempt(spec, folder, home).run()
+def run_attempt(spec: AttemptSpec, folder: AttemptFolder, home: Home) -> None:
+    """Take over this process for one attempt, and write its result to its folder."""
+    _Attempt(spec, folder, home).run()
 
 
 def output_prefix(prefix: str) -> str:
@@ -73,7 +73,7 @@ class _Attempt:
         self.status = AttemptStatus(server=spec.server, devices=spec.devices, card_type=spec.card_type)
         self.terminated = self.saved = False
 
-    def run(self) -> AttemptStatus:
+    def run(self) -> None:
         processes.adopt_orphans()
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
@@ -82,11 +82,13 @@ class _Attempt:
         else:
             self._guarded(self._train)
         self._report(phase="saving", released_at=self.status.released_at or time.time())
+        only_saving_was_left = self.status.only_saving_is_left
         self._guarded(self._save)
+        if only_saving_was_left and self.terminated and not self.saved and not self.folder.stop.exists():
+            return  # with no result written, whoever looks next starts a process that saves
         self._report(phase="ended", ended_at=time.time(), log_tail=self.folder.log_tail())
         if self.saved:
             self.folder.clear_work()
-        return self.status
 
     def _train(self) -> None:
         self.folder.prepare()
