@@ -26,7 +26,7 @@ class RayCluster:
         (folder / "token").write_text(self.token)
         # Without this file its dashboard asks cloud metadata addresses, even with usage stats off.
         (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        variables = {
+        self._variables = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
             "RAY_TMPDIR": str(folder),
@@ -37,18 +37,18 @@ class RayCluster:
             "RAY_enable_worker_prestart": "0",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        with (folder / "ray.log").open("wb") as log:
+
+    def start(self):
+        with (self.folder / "ray.log").open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("ray_nodes.py")],
-                env=variables,
-                cwd=folder,
+                env=self._variables,
+                cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
             )
-
-    def start(self):
         head = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "_system_config": _QUICK_TO_MOURN}
         self.address = f"http://{self.start_node('ray1', **head)}"
         self.start_node("ray2")
@@ -75,6 +75,8 @@ class RayCluster:
         kill_tree(self._raylets.pop(name), spare)
 
     def mend(self):
+        if self._process.poll() is not None:
+            self.start()
         for name in _NODES.keys() - self._raylets.keys():
             wait_for(lambda name=name: name not in self._live_nodes())
             self.start_node(name)
@@ -82,9 +84,14 @@ class RayCluster:
     def descriptions(self, attempt_id):
         return [json.dumps(job) for job in self._get("api/jobs/") if attempt_id in job["entrypoint"]]
 
+    def stop_job(self, attempt_id):
+        command = [Path(sys.executable).with_name("ray"), "job", "stop", "--address", self.address]
+        subprocess.run([*command, f"jointflow-{attempt_id}"], env=self._variables, check=True)
+
     def stop(self):
-        kill_tree(self._process.pid)
-        self._process.communicate()
+        if self._process.poll() is None:
+            kill_tree(self._process.pid)
+            self._process.communicate()
 
     def _live_nodes(self):
         nodes = self._get("api/v0/nodes")["data"]["result"]["result"]

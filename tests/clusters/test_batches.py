@@ -17,6 +17,7 @@ INVENTORY = [
     {"names": "ray1, ray2", "gpus_per_server": 2, "owner": "campus"},
     {"names": "slurm1", "gpus_per_server": 2, "gpu_type": "A100", "owner": "group"},
 ]
+SLURM2 = {"names": "slurm2", "gpus_per_server": 2, "gpu_type": "L40", "owner": "group"}
 
 
 def clusters(ray, slurm):
@@ -26,7 +27,7 @@ def clusters(ray, slurm):
     }
 
 
-def write(lab, tasks, ray, slurm):
+def write(lab, tasks, ray, slurm, inventory=INVENTORY):
     """Each cluster has a dataset of its own, and both have data.txt."""
     mapping = {}
     for cluster, name in ((ON_RAY, "ray"), (ON_SLURM, "slurm")):
@@ -35,7 +36,7 @@ def write(lab, tasks, ray, slurm):
         folders = enumerate([lab.folder / "data", lab.folder / name], 1)
         mapping[cluster] = [{"son_code_id": number, "file_location": str(each)} for number, each in folders]
     lab.write(
-        tasks, inventory=INVENTORY, cluster_mapping=mapping, clusters=clusters(ray, slurm), executor=None
+        tasks, inventory=inventory, cluster_mapping=mapping, clusters=clusters(ray, slurm), executor=None
     )
 
 
@@ -48,7 +49,7 @@ def test_one_batch_spans_both_and_its_jobs_outlive_its_process(lab, services, ra
         task("S2", dataset_name="slurm.txt", params={"until": str(gate)}),
         task("EITHER", params={"seconds": 600}),
     ]
-    write(lab, tasks, ray.executor, slurm.executor)
+    write(lab, tasks, ray.executor, slurm.executor, [*INVENTORY, SLURM2])  # room for S, wherever EITHER goes
     batch = lab.start("run")
     for name in ("R2", "S2", "EITHER"):
         lab.started(name)
@@ -124,8 +125,7 @@ def test_the_ten_real_tasks_complete_across_both_with_a_ray_node_killed(lab, ser
         "clusters": clusters(ray.executor | {"grace": 20}, slurm.executor | {"grace": 20}),
     }
     lab.config.write_text(yaml.safe_dump(site, allow_unicode=True), encoding="utf-8")
-    gpus = [*INVENTORY, {"names": "slurm2", "gpus_per_server": 2, "gpu_type": "L40", "owner": "group"}]
-    (lab.folder / "gpus.yaml").write_text(yaml.safe_dump(gpus))
+    (lab.folder / "gpus.yaml").write_text(yaml.safe_dump([*INVENTORY, SLURM2]))
     planned = {each["name"]: each["clusters"] for each in lab.json("plan")["tasks"]}
 
     def victim():

@@ -25,7 +25,9 @@ import json, sys
 from jointflow.attempt.spec import AttemptSpec
 from jointflow.executors.opening import open_executor
 executor, spec = open_executor(json.loads(sys.argv[1])), AttemptSpec.from_json(sys.argv[2])
-print(executor.poll([spec.id])[spec.id].phase)
+while not (heard := executor.poll([spec.id])):
+    pass
+print(heard[spec.id].phase)
 executor.submit(spec)
 executor.stop(spec.id)
 """

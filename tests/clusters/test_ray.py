@@ -70,3 +70,24 @@ def test_a_lost_nodes_zombie_cannot_overwrite_its_successor(attempts, ray):
     assert not is_alive(stamp["pid"])
     assert {key: attempts.store.get(key) for key in kept} == kept != {}
     wait_for(lambda: cluster_health(attempts.settings) == (True, {"ray1", "ray3"}))
+
+
+def test_a_job_stopped_in_ray_is_cancelled(attempts, ray):
+    spec = attempts.start({"seconds": 300})
+    trainer = attempts.training(spec)
+    ray.stop_job(spec.id)
+    assert attempts.result(spec).reason == Reason.CANCELLED
+    wait_for(lambda: not is_alive(trainer["pid"]))
+
+
+def test_a_job_that_dies_with_rays_head_is_taken_for_lost_once_it_is_silent(attempts, ray, monkeypatch):
+    spec = attempts.start({"seconds": 300})
+    attempts.training(spec)
+    ray.stop()
+    wait_for(lambda: not attempts.is_reachable())
+    assert not attempts.status(spec).ended
+
+    monkeypatch.setattr("jointflow.executors.remote._SILENCE_S", 1)
+    monkeypatch.setattr("jointflow.executors.remote._WATCHED_S", 1)
+    result = attempts.result(spec)
+    assert (result.reason, "fallen silent" in result.error) == (Reason.NODE_LOST, True)

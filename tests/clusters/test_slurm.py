@@ -3,6 +3,7 @@ from contextlib import suppress
 
 import pytest
 
+from jointflow.attempt.mailbox import HEARTBEAT_S, Mailbox
 from jointflow.endings import Reason
 from jointflow.errors import JointflowError
 from jointflow.executors.base import ClusterDown
@@ -89,8 +90,32 @@ def test_training_outlives_the_controller_and_nothing_waits_for_it(attempts, slu
     with slurm.controller_down():
         wait_for(lambda: not attempts.is_reachable())
         assert attempts.status(spec).phase == "training"
+        mailbox = Mailbox(attempts.store, spec.prefix)
+        wait_for(lambda: "hello" in attempts.log(spec))
+        last = mailbox.letter()
+        wait_for(lambda: mailbox.letter().sent_at >= last.sent_at + HEARTBEAT_S)  # with no news to tell
         with pytest.raises(ClusterDown, match="Slurm does not answer"):
             attempts.executor.submit(attempts.spec())
         (tmp_path / "go").touch()
         assert attempts.result(spec).reason is None
     wait_for(attempts.is_reachable)
+
+
+def test_a_job_whose_node_goes_down_resumes_on_the_other(attempts, slurm):
+    first = attempts.start({"seconds": 300}, barred=["slurm2"])
+    attempts.training(first)
+    slurm.run("scontrol", "update", "NodeName=slurm1", "State=DOWN", "Reason=test")
+    try:
+        assert attempts.result(first).reason in (Reason.PREEMPTED, Reason.NODE_LOST)  # Slurm requeues it
+        result = attempts.result(attempts.after(first))
+    finally:
+        slurm.run("scontrol", "update", "NodeName=slurm1", "State=RESUME")
+    assert (result.reason, result.server) == (None, "slurm2")
+
+
+@pytest.mark.acceptance
+def test_a_job_that_reaches_slurms_time_limit_says_so_and_keeps_its_checkpoint(attempts, slurm):
+    attempts.configure(slurm.executor | {"time_limit": "1m"})
+    first = attempts.start({"seconds": 600})
+    assert attempts.result(first).reason == Reason.TIMEOUT
+    assert attempts.result(attempts.after(first)).metrics["tries"] == 2

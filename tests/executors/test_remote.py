@@ -51,7 +51,8 @@ def parts(tmp_path):
     cluster.let_go.set()
 
 
-def test_a_submission_that_fails_is_withdrawn_in_case_the_cluster_took_it(parts):
+def test_a_submission_that_fails_is_withdrawn_in_case_the_cluster_took_it(parts, monkeypatch):
+    monkeypatch.setattr("jointflow.executors.remote._SUBMIT_WAIT_S", 60)
     cluster, executor, mailbox = parts
     cluster.let_go.set()
 

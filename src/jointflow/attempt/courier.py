@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from jointflow import atomic
 from jointflow.attempt import processes, seats
 from jointflow.attempt.arrival import Ticket, settled, with_own_files
 from jointflow.attempt.folder import AttemptFolder
-from jointflow.attempt.mailbox import LOG_BLOCK_BYTES, Letter, Mailbox
+from jointflow.attempt.mailbox import HEARTBEAT_S, LOG_BLOCK_BYTES, Letter, Mailbox
 from jointflow.attempt.spec import AttemptSpec, AttemptStatus, lost
 from jointflow.detach import module_command
 from jointflow.embedded.service import STORE, Service
@@ -85,7 +86,7 @@ class _Courier:
         """The head withdraws and then looks for a letter; this writes one and then looks for a withdrawal."""
         if self._sent is None and self._mailbox.letter():
             return False
-        self._sent = Letter(self._first)
+        self._sent = Letter(self._first, sent_at=time.time())
         self._mailbox.put_letter(self._sent)
         self._mailbox.remove_spec()
         return not self._mailbox.is_withdrawn()
@@ -123,7 +124,9 @@ class _Courier:
             self._log_bytes = end
         if status.ended and self._log_bytes < self._folder.read_log(0, 0)[1]:
             return
-        if (letter := Letter(status, self._log_bytes)) != self._sent:
+        letter, last = Letter(status, self._log_bytes, time.time()), self._sent
+        is_news = last is None or replace(letter, sent_at=last.sent_at) != last
+        if is_news or (last and abs(letter.sent_at - last.sent_at) >= HEARTBEAT_S):
             self._mailbox.put_letter(letter)
             self._sent = letter
 

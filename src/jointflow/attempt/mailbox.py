@@ -9,6 +9,7 @@ from jointflow.attempt.spec import AttemptSpec, AttemptStatus
 from jointflow.store.base import Store, decode_document, encode_document
 
 LOG_BLOCK_BYTES = 256 * 1024  # the last block is written again as it grows, so reading needs no listing
+HEARTBEAT_S = 15.0  # a letter is sent this often, with news or without
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Letter:
 
     status: AttemptStatus
     log_bytes: int = 0
+    sent_at: float = 0.0  # by its server's clock
 
 
 class Mailbox:
@@ -52,7 +54,9 @@ class Mailbox:
 
     def letter(self) -> Letter | None:
         document = self._read("status.json")
-        return Letter(AttemptStatus.of(document["status"]), document["log_bytes"]) if document else None
+        if document is None:
+            return None
+        return Letter(AttemptStatus.of(document["status"]), document["log_bytes"], document["sent_at"])
 
     def withdraw(self) -> None:
         """Stop the attempt if it has begun, and keep it from beginning if not."""

@@ -10,7 +10,7 @@ from jointflow.embedded.service import STORE, Service
 from jointflow.embedded.stores import EMBEDDED, own_store_kind
 from jointflow.endings import State
 from jointflow.home import Home
-from jointflow.ledger.batches import finish_if_done, give_up_unstarted, running_batches
+from jointflow.ledger.batches import finish_if_done, give_up_unstarted, running_batches, update_batch
 from jointflow.ledger.database import Ledger
 from jointflow.ledger.limits import set_doubt
 from jointflow.ledger.schema import batches, tasks
@@ -20,6 +20,8 @@ def adopt_orphans(ledger: Ledger, home: Home) -> None:
     """Any process may call this at any time."""
     for batch in running_batches(ledger):
         if not is_owned(batch, ledger, home):
+            if batch.out_of_reach:  # no one is left to notice that they are back
+                update_batch(ledger, batch.id, out_of_reach=None)
             rows = open_attempts(ledger, batch.id)
             unstarted = _has_waiting_tasks(ledger, batch.id) or any(row.executor is None for row in rows)
             if unstarted and give_up_unstarted(ledger, batch.id):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
-from jointflow.attempt.mailbox import Letter, Mailbox
+from jointflow.attempt.mailbox import HEARTBEAT_S, Letter, Mailbox
 from jointflow.attempt.spec import AttemptSpec, AttemptStatus, lost
 from jointflow.endings import Reason
 from jointflow.errors import JointflowError
@@ -16,7 +16,7 @@ from jointflow.executors.base import ClusterDown
 from jointflow.executors.lookout import Lookout, Sighting
 from jointflow.executors.rounds import IDLE_S, Rounds
 from jointflow.executors.scheduler import Job
-from jointflow.executors.verdict import FORGOTTEN, verdict
+from jointflow.executors.verdict import FORGOTTEN, SILENT, verdict
 from jointflow.store.base import Store, StoreUnreachable
 
 _ROUND_S = 0.5
@@ -24,6 +24,9 @@ _SUBMIT_WAIT_S = 1.0
 _FIRST_ANSWER_S = 8.0
 _ABANDONED_S = 45.0  # a submission that was begun this long ago will not be finished
 _STOP_PATIENCE_S = 120.0  # then the cluster is asked to end the job
+# With its cluster down, a job is taken for dead once its last letter is this old. Clocks may differ, and the
+# store may just have come back, so this process must also have watched it miss a few heartbeats.
+_SILENCE_S, _WATCHED_S = 300.0, 4 * HEARTBEAT_S
 
 
 @dataclass
@@ -34,10 +37,19 @@ class _Followed:
     submitting: bool = False
     accepted_at: float | None = None  # on the monotonic clock: from then on the cluster must know its job
     begun_at: float | None = None  # when its first letter was read
+    unchanged_since: float | None = None  # its letter, for as long as the store has answered
     stop_at: float | None = None
     withdrawn: bool = False
     settled: bool = False
     failure: JointflowError | None = None
+
+    def has_fallen_silent(self, letter: Letter | None) -> bool:
+        """Call it with each reading of its letter."""
+        now = time.monotonic()
+        if self.unchanged_since is None or letter != self.letter:
+            self.unchanged_since = now
+        is_old = letter is not None and time.time() - letter.sent_at > _SILENCE_S
+        return is_old and now - self.unchanged_since > _WATCHED_S
 
 
 class RemoteExecutor:
@@ -149,7 +161,14 @@ class RemoteExecutor:
         if not unsettled:
             return
         # While the store is away nothing is concluded: a result may be waiting there.
-        with suppress(JointflowError), self._store() as store:
+        try:
+            self._judge_all(unsettled)
+        except JointflowError:
+            for attempt in unsettled.values():
+                attempt.unchanged_since = None
+
+    def _judge_all(self, unsettled: Mapping[str, _Followed]) -> None:
+        with self._store() as store:
             mailboxes = {attempt_id: self._mailbox(store, attempt_id) for attempt_id in unsettled}
             known = {
                 key: each for key, each in unsettled.items() if self._was_submitted(each, mailboxes[key])
@@ -182,6 +201,8 @@ class RemoteExecutor:
             attempt.begun_at = time.monotonic()
         if job and job.state == "pending" and attempt.begun_at and sighting.asked_at < attempt.begun_at:
             job = None  # old news, and no sign of a requeue
+        if attempt.has_fallen_silent(letter) and sighting.trouble:
+            job = SILENT
         status = verdict(own, job, cancelled)
         if status.ended and status is not own:
             mailbox.withdraw()  # if it lives on somewhere, it must stop

@@ -30,6 +30,8 @@ _ENDINGS = {
     "CANCELLED": (Reason.CANCELLED, "cancelled in Slurm"),
     "PREEMPTED": (Reason.PREEMPTED, "preempted by Slurm"),
     "TIMEOUT": (Reason.TIMEOUT, "stopped at Slurm's time limit. Raise the executor's time_limit"),
+    "REVOKED": (Reason.NODE_LOST, "its Slurm job was revoked"),
+    "SPECIAL_EXIT": (Reason.NODE_LOST, "its Slurm job ended, and is held"),
     "DEADLINE": (Reason.TIMEOUT, "stopped at Slurm's deadline"),
     "OUT_OF_MEMORY": (Reason.OUT_OF_MEMORY, "killed by Slurm for its memory. Raise its MEMORY"),
     "NODE_FAIL": (Reason.NODE_LOST, "its node failed"),

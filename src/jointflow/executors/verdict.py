@@ -9,6 +9,7 @@ from jointflow.endings import Reason
 from jointflow.executors.scheduler import Job
 
 FORGOTTEN = Job("over", "its cluster no longer knows its job")
+SILENT = Job("over", "its cluster is down, and it has fallen silent")
 
 
 def verdict(own: AttemptStatus | None, job: Job | None, cancelled: bool) -> AttemptStatus:

@@ -37,7 +37,9 @@ def update_task(ledger: Ledger, task_id: str, **columns: Any) -> None:
 
 
 def running_batches(ledger: Ledger) -> Sequence[sa.Row]:
-    columns = batches.c["id", "owner", "scheduled", "started_at", "seen_at", "flow_run_id", "prefect_server"]
+    columns = batches.c[
+        "id", "owner", "scheduled", "started_at", "seen_at", "flow_run_id", "prefect_server", "out_of_reach"
+    ]
     with ledger.reading() as connection:
         return connection.execute(
             sa.select(*columns).filter_by(state=State.RUNNING).order_by("started_at")
