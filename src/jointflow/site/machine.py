@@ -16,6 +16,7 @@ from jointflow.reading.tables import parse_table
 from jointflow.site.smi import NVIDIA_QUERY, printed_npus, queried_gpus
 
 _TOOL_TIMEOUT_S = 30  # without persistence mode, a driver can take many seconds to wake
+_NOT_ON_CRONS_PATH = "/usr/local/bin:/usr/local/sbin"  # where Ascend's driver puts npu-smi
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -63,6 +64,7 @@ def _run(command: str) -> str:
     try:
         done = subprocess.run(
             command.split(),
+            env=os.environ | {"PATH": f"{os.environ.get('PATH', os.defpath)}:{_NOT_ON_CRONS_PATH}"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
