@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from contextlib import suppress
 
 from jointflow.embedded.ports import free_port
 from jointflow.embedded.stores import Stores
@@ -18,7 +19,7 @@ def test_a_batch_has_a_subflow_for_each_task_and_one_failure_spares_the_others(l
             task(
                 "good",
                 2,
-                {"losses": [3, 2, 1], "seconds": 2.5, "echo": ["TOKEN"]},
+                {"losses": [3, 2, 1], "seconds": 2.5, "until": str(lab.folder / "go"), "echo": ["TOKEN"]},
                 env={"TOKEN": "${LAB_TOKEN}"},
             ),
             task("folder", dataset_name="图片 [1]", task_name_template="{prefix} <b>|x"),
@@ -27,7 +28,12 @@ def test_a_batch_has_a_subflow_for_each_task_and_one_failure_spares_the_others(l
             task("never", after=["bad"]),
         ]
     )
-    batch = lab.json("run", expect=1)
+    running = lab.start("run", "--json")
+    lab.started("good")
+    subflow = by_prefix(lab.json("status"))["good"]["flow_run_id"]
+    wait_for(lambda: lab.artifacts(subflow))  # its progress, while it trains
+    (lab.folder / "go").touch()
+    batch = json.loads(lab.finish(running, expect=1).stdout)
     tasks = by_prefix(batch)
 
     states = {name: each["state"] for name, each in tasks.items()}
@@ -88,9 +94,9 @@ def test_a_batch_has_a_subflow_for_each_task_and_one_failure_spares_the_others(l
     assert lab.command("logs", "goo", "--tail", 1).stdout == "goodbye with 0\n"
     shutil.rmtree(next((lab.home.root / "attempts").glob(f"{good['task_id']}-1-*")))
     assert "try 1 ***" in lab.command("logs", "good").stdout  # now from the store
-    assert not [
-        path for path in lab.home.root.rglob("*") if path.is_file() and b"sesame-1234" in path.read_bytes()
-    ]
+    for path in lab.home.root.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # the servers' files come and go
+            assert b"sesame-1234" not in path.read_bytes(), path
 
 
 def test_data_is_sent_once_and_a_damaged_copy_is_staged_again(lab):

@@ -26,8 +26,13 @@ def test_a_lowered_limit_is_obeyed_and_never_raised_while_the_others_follow_the_
     lab.run()
     lab.api("v2/concurrency_limits/jointflow-owner-campus", {"limit": 2}, "PATCH")
     try:
-        lab.write([task(f"t{n}", params={"seconds": 2.5}) for n in range(4)], cards=8)
-        lab.run()
+        lab.write([task(f"t{n}", params={"until": str(lab.folder / "go")}) for n in range(4)], cards=8)
+        batch = lab.start("run")
+        wait_for(lambda: len(lab.stamps("start")) >= 3)  # with the first
+        held_back = "the limit jointflow-owner-campus is 2, with 2 cards in use"
+        wait_for(lambda: held_back in lab.command("status").stdout)
+        (lab.folder / "go").touch()
+        lab.finish(batch)
         sizes = {name: limit["limit"] for name, limit in lab.limits().items()}
         assert sizes == {"jointflow-cards": 8, "jointflow-owner-campus": 2, "jointflow-type-a100": 8}
         assert lab.most_cards_at_once() == 2

@@ -12,6 +12,8 @@ import pytest
 from jointflow.embedded.prefect_server import access_file
 from jointflow.embedded.service import SERVICES, Service
 from jointflow.home import Home
+from jointflow.ledger.batches import running_batches
+from jointflow.ledger.database import Ledger
 from tests.browser import chromium, open_tab
 from tests.end_to_end.ui import look_at_run, start_from_form
 from tests.lab import Lab, by_prefix, clear_out, is_alive, processes_of, task, wait_for
@@ -115,11 +117,8 @@ def test_overdue_nights_run_once_and_never_pile_up_and_up_reconciles_a_crash(up)
     assert any("is still running" in each["message"] for each in up.messages)
 
     killed = up.kill_service("scheduler")
-    lock = up.home.root / "run" / "batches" / f"{status['batches'][0]['batch_id']}.lock"
-    owner = next(
-        each for each in processes_of(up.home) if str(lock) in [file.path for file in each.open_files()]
-    )
-    owner.kill()
+    (batch,) = running_batches(Ledger.open(up.home))
+    psutil.Process(batch.owner["pid"]).kill()
     assert final_state(up, status["batches"][0]["flow_run_id"]) == "Crashed"
     assert wait_for(Service(up.home, "scheduler").process).pid != killed and is_alive(trainer["pid"])
     (up.folder / "go").touch()
