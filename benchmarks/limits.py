@@ -55,8 +55,8 @@ CASES: dict[str, tuple[Any, ...]] = {
     "cards": ("inventory", "NodeName=g[1-20000] Gres=gpu:1024"),
     "a table's size": ("history", _HISTORY, "1," * 500 + "\n", 257_000),
     "a table's lines": ("history", _HISTORY, "1,a,2025-01-01T00:00:00,1,60,completed\r\n" * 1000, 6000),
-    "a table's columns": ("history", "", "1," * 1000, 40_000),
-    "a table's cells": ("history", _HISTORY, "1," * 500 + "\r\n", 101_000),
+    "a table's columns": ("history", "名", "1234567," * 1000, 31_000),
+    "a table's cells": ("history", "名" + _HISTORY, "1234," * 500 + "\r\n", 101_000),
     "a trace's lines": ("trace", "job_id,submit_s,gpus,duration_s\n", "1,0,1,60\n" * 1000, 501),
 }
 
@@ -66,7 +66,7 @@ def main() -> int:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         for name, (role, text, *repeated) in CASES.items():
-            with Path(folder, "file").open("w") as file:
+            with Path(folder, "file").open("w", encoding="utf-8") as file:
                 file.write(text)
                 file.writelines(repeat(*repeated) if repeated else ())
             process = subprocess.Popen([sys.executable, "-c", _READ, role, "file"], cwd=folder)

@@ -3,7 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jointflow.errors import InputError
-from jointflow.reading.text import decode, read_text
+from jointflow.reading.text import decode, read_bytes, read_text
 
 CHINESE = ["user: 李\n", 'path_map: {"D:/数据集": /mnt/d}\n', "owner: 实验室\n" + "a: 1\n" * 500]
 
@@ -84,4 +84,4 @@ def test_files_joined_on_windows_are_one_text():
 def test_a_file_with_too_many_lines_is_refused(tmp_path):
     (tmp_path / "long").write_text("x\n" * 4)
     with pytest.raises(InputError, match="limit of 3 lines"):
-        read_text(tmp_path / "long", max_lines=3)
+        read_bytes(tmp_path / "long", max_lines=3)

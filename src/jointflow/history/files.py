@@ -12,8 +12,7 @@ from jointflow.errors import InputError, Problem
 from jointflow.history import condor, own_formats, sacct
 from jointflow.history.model import History, PastRun
 from jointflow.reading.suggest import abridged
-from jointflow.reading.tables import Table, parse_table
-from jointflow.reading.text import read_text
+from jointflow.reading.tables import Table, parse_table, read_table_text
 
 PROBLEMS_SHOWN = 10
 
@@ -66,7 +65,7 @@ def _is_parquet(path: Path) -> bool:
 def _read_text(
     path: Path, zone: tzinfo | None, columns: Sequence[str] | None, delimiter: str | None
 ) -> History:
-    text = read_text(path)
+    text = read_table_text(path)
     if not columns and condor.looks_like_ads(text[:_SAMPLE]):
         return condor.read_condor(text, path)
     table = _table(text, path, columns, delimiter)

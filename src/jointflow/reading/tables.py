@@ -9,9 +9,9 @@ from datetime import tzinfo
 from pathlib import Path
 
 from jointflow.errors import InputError, Problem
-from jointflow.reading.records import Row, header_index, likeliest_delimiter, read_records
+from jointflow.reading.records import MAX_COLUMNS, Row, header_index, likeliest_delimiter, read_records
 from jointflow.reading.suggest import abridged, name_key, quoted
-from jointflow.reading.text import MAX_LINES, read_text
+from jointflow.reading.text import MAX_LINES, decode, read_bytes
 from jointflow.reading.values import (
     DecimalMark,
     day_orders,
@@ -21,9 +21,10 @@ from jointflow.reading.values import (
     parse_size,
 )
 
-__all__ = ["Row", "Table", "parse_table", "read_table"]
+__all__ = ["Row", "Table", "parse_table", "read_table", "read_table_text"]
 
 MAX_CELLS = 50_000_000
+_LARGE_BYTES = 20_000_000
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _SIMPLE_NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
@@ -107,8 +108,20 @@ def read_table(
     lenient: bool = False,
 ) -> Table:
     return parse_table(
-        read_text(path), path, expect=expect, delimiter=delimiter, columns=columns, lenient=lenient
+        read_table_text(path), path, expect=expect, delimiter=delimiter, columns=columns, lenient=lenient
     )
+
+
+def read_table_text(path: Path, max_lines: int = MAX_LINES) -> str:
+    """A large table is sized up before it is decoded, which takes several times its size in memory."""
+    data = read_bytes(path, max_lines=max_lines)
+    if len(data) > _LARGE_BYTES:
+        start = data[:1_000_000]
+        separator = max(b",;\t|", key=start.count)
+        _check_size(0, data.count(separator), path)
+        if start.count(separator) > MAX_COLUMNS * (start.count(b"\n") + start.count(b"\r") + 1):
+            raise InputError(Problem(f"Is over the limit of {MAX_COLUMNS:,} columns.", path))
+    return decode(data, path)
 
 
 def parse_table(

@@ -32,8 +32,12 @@ _ACCENT = re.compile(
 _COMMON_LETTERS = re.compile("[\u00c0-\u00ff\u2010-\u2026\u3000-\u9fff\ufeff-\uff5e]")
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES, max_lines: int = MAX_LINES) -> str:
-    """A file's text. It may be a pipe."""
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    return decode(read_bytes(path, max_bytes), path)
+
+
+def read_bytes(path: Path, max_bytes: int = MAX_BYTES, max_lines: int = MAX_LINES) -> bytes:
+    """The file may be a pipe."""
     try:
         too_large = path.stat().st_size > max_bytes
         with path.open("rb") as stream:
@@ -46,7 +50,7 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES, max_lines: int = MAX_LINES
         raise InputError(Problem(f"Is over the limit of {wording.size(max_bytes)} for such a file.", path))
     if data.count(b"\n") > max_lines:
         raise InputError(Problem(f"Is over the limit of {max_lines:,} lines for such a file.", path))
-    return decode(data, path)
+    return data
 
 
 def decode(data: bytes, file: Path | str) -> str:

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from jointflow.errors import InputError, Problem
 from jointflow.reading.suggest import quoted
-from jointflow.reading.tables import Table, parse_table
-from jointflow.reading.text import read_text
+from jointflow.reading.tables import Table, parse_table, read_table_text
 from jointflow.reading.values import means_total
 from jointflow.site.model import REFERENCE_UNITS, Reference
 from jointflow.site.traces import CARD_COLUMNS
@@ -40,7 +39,7 @@ def read_reference(reference: Reference) -> list[float]:
 
 
 def _read(reference: Reference) -> Table:
-    text = read_text(reference.file)
+    text = read_table_text(reference.file)
     if _STARTS_WITH_A_NUMBER.match(text):
         return parse_table(text, reference.file, columns=[reference.column or "value"])
     return parse_table(

@@ -7,8 +7,7 @@ from pathlib import Path
 from jointflow.errors import InputError, Problem
 from jointflow.queue.replay import Job
 from jointflow.reading.suggest import abridged, quoted
-from jointflow.reading.tables import Table, parse_table
-from jointflow.reading.text import read_text
+from jointflow.reading.tables import Table, parse_table, read_table_text
 from jointflow.reading.values import means_total
 
 MAX_LINES = 500_000
@@ -26,7 +25,7 @@ _LABELS = (("job_id", "id"), ("user",), ("name", "job_name", "model_name"))
 def read_jobs(path: Path) -> list[Job]:
     """The jobs in the file's order. A row that can't be replayed is an error, never left out."""
     expected = [name for names in (*_AMOUNTS, *_LABELS) for name in names]
-    table = parse_table(read_text(path, max_lines=MAX_LINES), path, expect=expected)
+    table = parse_table(read_table_text(path, max_lines=MAX_LINES), path, expect=expected)
     columns = _amount_columns(table)
     if not table.rows:
         raise InputError(Problem("Has no jobs.", path))
