@@ -53,6 +53,7 @@ class Board:
             count = cards.bit_count()
             self._with_free[count] = self._with_free.get(count, 0) | 1 << server
             self.counts |= 1 << count
+        self._open = ~self._with_free.get(0, 0)  # the servers with any card free
         # The servers found short of an amount, so that none is looked at twice until something ends.
         self._short_of_cores: dict[int, int] = {}
         self._short_of_memory: dict[int, int] = {}
@@ -74,21 +75,18 @@ class Board:
         if not counts:
             return None
         among &= shape.servers
-        if (shape.cores or shape.memory) and (barred := self.found_short(shape) | bars.hosts):
-            among &= ~barred
-        groups, roomy = [], 0  # the servers with enough cards free, grouped by how many
-        while counts:
-            lowest = counts & -counts
-            counts ^= lowest
-            if group := self._with_free[lowest.bit_length() - 1] & among:
-                groups.append(group)
-                roomy |= group
-        if not roomy:
+        if cards:
+            among &= self._open
+        if (bars.hosts or self._short_of_cores or self._short_of_memory) and (shape.cores or shape.memory):
+            among &= ~(self.found_short(shape) | bars.hosts)
+        if not among:
             return None
         for everywhere, shelves in self._fitter.tiers(shape.reach):
-            if everywhere & roomy and (spot := self._find_in_tier(shape, shelves, groups, everywhere, bars)):
+            if (servers := everywhere & among) and (
+                spot := self._find_in_tier(shape, shelves, counts, servers, bars)
+            ):
                 return spot
-        return self._find_mixed(shape, roomy, bars)
+        return self._find_mixed(shape, among, bars)
 
     def found_short(self, shape: Shape) -> int:
         """The servers that `find` has passed over for want of this many cores or this much memory."""
@@ -142,13 +140,17 @@ class Board:
             self.counts ^= 1 << before
         with_free[after] = with_free.get(after, 0) | bit
         self.counts |= 1 << after
+        if not (before and after):
+            self._open = ~with_free[0]
 
     def _find_in_tier(
-        self, shape: Shape, shelves: list[tuple[Shelf, int]], groups: list[int], everywhere: int, bars: Bars
+        self, shape: Shape, shelves: list[tuple[Shelf, int]], counts: int, among: int, bars: Bars
     ) -> Spot | None:
         cards = shape.cards
-        for group in groups:
-            if not group & everywhere:
+        while counts:  # the servers with enough cards free, those with the fewest first
+            lowest = counts & -counts
+            counts ^= lowest
+            if not (group := self._with_free[lowest.bit_length() - 1] & among):
                 continue
             for shelf, servers in shelves:
                 servers &= group
@@ -188,7 +190,8 @@ class Board:
 
     def _find_mixed(self, shape: Shape, among: int, bars: Bars) -> Spot | None:
         for server, mix in shape.reach.mixed:
-            if not (among >> server & 1 and self._has_host_room(server, shape)):
+            roomy = among >> server & 1 and self.free[server].bit_count() >= shape.cards
+            if not (roomy and self._has_host_room(server, shape)):
                 continue
             kept = [bars.cards.get(shelf.model, 0) >> server & 1 for shelf in mix]
             free = [0 if k else self.free[server] & s.cards[server] for s, k in zip(mix, kept, strict=True)]
@@ -205,6 +208,7 @@ def _devices(cards: int) -> tuple[int, ...]:
     return tuple(members(cards))
 
 
+@lru_cache(maxsize=4096)
 def _lowest(bits: int, count: int) -> int:
     rest = bits
     for _ in range(count):

@@ -12,11 +12,7 @@ from jointflow.queue.model import Need
 
 Tier = tuple[int, list[tuple[Shelf, int]]]  # all its servers, and each shelf with those that will do
 
-# A need as a plain tuple, which hashes and compares several times faster.
-_flattened = attrgetter(
-    *(each.name for each in fields(Need) if each.name != "requires"),
-    *(f"requires.{each.name}" for each in fields(Selector)),
-)
+_flattened = attrgetter(*(each.name for each in fields(Selector)))  # a tuple hashes several times faster
 
 
 class Reach:
@@ -75,7 +71,7 @@ class Fitter:
         self._version = 0
 
     def shape(self, need: Need, avoid: tuple[str, ...] = ()) -> Shape:
-        key = _flattened(need), avoid
+        key = need.cards, need.cores, need.memory_gb, need.clusters, _flattened(need.requires), avoid
         shape = self._shapes.get(key)
         if shape is None:
             reach = self._reach(need)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from jointflow.hardware import Cluster, Limit, Selector
 
@@ -56,8 +57,7 @@ class Waiting:
     avoid: tuple[str, ...] = ()  # servers that lost it before; used only if no other could ever hold it
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     cluster: str  # a key of `Pool.clusters`
     server: str
     devices: tuple[int, ...]
