@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from jointflow import atomic
 from jointflow.errors import InputError
 
 
@@ -32,3 +34,11 @@ class Home:
                 f"Can't make {folder}: {error.strerror}. Set JOINTFLOW_HOME to a folder that you can write."
             ) from error
         return folder
+
+    def postgres_url(self) -> str | None:
+        """Kept once a site has named it, so that commands which read no site find the ledger too."""
+        file = self.root / "database.json"
+        return json.loads(file.read_text())["url"] if file.exists() else None
+
+    def remember_postgres_url(self, url: str) -> None:
+        atomic.write_json(self.root / "database.json", {"version": 1, "url": url}, mode=0o600)

@@ -18,7 +18,6 @@ from jointflow.detach import module_command
 from jointflow.embedded.ports import free_port, is_free
 from jointflow.embedded.service import PREFECT, Service
 from jointflow.home import Home
-from jointflow.ledger.location import postgres_url
 
 USUAL_PORT = 4200
 
@@ -99,7 +98,7 @@ def is_ready(home: Home) -> bool:
 
 
 def _database_variables(home: Home) -> dict[str, str]:
-    if (url := postgres_url(home)) is None:
+    if (url := home.postgres_url()) is None:
         return {}
     # asyncpg has its own name for libpq's sslmode.
     rest = re.sub(r"(?<=[?&])sslmode=", "ssl=", url.partition("://")[2])

@@ -15,7 +15,6 @@ from filelock import FileLock
 from jointflow.errors import InputError, JointflowError
 from jointflow.home import Home
 from jointflow.ledger import schema
-from jointflow.ledger.location import postgres_url
 
 SCHEMA_VERSION = "0001"
 _MIGRATIONS = Path(__file__).parent / "migrations"
@@ -37,7 +36,7 @@ class Ledger:
     def open(cls, home: Home | None = None) -> Ledger:
         """Open a home's ledger, making it or bringing it up to date."""
         home = home or Home.current()
-        if url := postgres_url(home):
+        if url := home.postgres_url():
             return cls.on_postgres(url)
         file = sa.URL.create("sqlite", database=str(home.folder() / "ledger.db"))
         engine = sa.create_engine(file, connect_args={"timeout": _LOCK_WAIT_S}, max_overflow=-1)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from jointflow.errors import InputError
 from jointflow.home import Home
-from jointflow.ledger.location import postgres_url, remember_postgres_url
 from jointflow.reading.text import read_text
 from jointflow.site.model import SiteFiles
 
@@ -21,7 +20,7 @@ def use_site_database(files: SiteFiles, home: Home) -> None:
     from jointflow.site.load import read_site
 
     database = read_site(files, need_tasks=False)[0].database
-    if database and (url := database.reveal()) != postgres_url(home):
+    if database and (url := database.reveal()) != home.postgres_url():
         _move(home, url)
 
 
@@ -40,7 +39,7 @@ def _move(home: Home, url: str) -> None:
     from jointflow.ledger.schema import metadata
 
     new = Ledger.on_postgres(url)
-    if postgres_url(home) is None:  # otherwise it is a new password or address, and there is nothing to copy
+    if home.postgres_url() is None:  # otherwise it is a new password or address, and there is nothing to copy
         old = Ledger.open(home)
         if running := running_batches(old):
             raise InputError(
@@ -51,4 +50,4 @@ def _move(home: Home, url: str) -> None:
             for table in (table for table in metadata.sorted_tables if table.name != _CLOCK):
                 for rows in source.execute(table.select()).mappings().partitions(1000):
                     target.execute(insert(table).on_conflict_do_nothing(), [dict(row) for row in rows])
-    remember_postgres_url(home, url)
+    home.remember_postgres_url(url)

@@ -59,7 +59,7 @@ def train(run: Run, params: Params) -> dict[str, Any]:
 
 def _model(run: Run, params: Params, training_bytes: int) -> LanguageModel:
     if params.pretrained:
-        from jointflow.recipes.pretrained.language import build
+        from jointflow.recipes.language.gpt2 import build
 
         return build(run, params.pretrained, params)
     return bytewise.build(params, training_bytes)

@@ -15,7 +15,7 @@ def text_model(
 ) -> TextModel:
     """`outputs` are the names of the network's outputs, and `rows` the training texts."""
     if params.pretrained:
-        from jointflow.recipes.pretrained.text import build
+        from jointflow.recipes.text.bert import build
 
         return build(run, params.pretrained, params, outputs)
     return bag.build(run, params, len(outputs), rows, paired=paired)
