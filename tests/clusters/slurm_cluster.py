@@ -75,6 +75,8 @@ class SlurmCluster:
     def start_controller(self):
         self._spawn("slurmctld", ["slurmctld", "-D"])
         self._wait_for(lambda: "is UP" in self.run("scontrol", "ping"))
+        # Until its nodes have registered, it gives a job a count of cards but not which.
+        self._wait_for(lambda: self.run("scontrol", "show", "nodes").count("SlurmdStartTime=2") == 2)
 
     @contextmanager
     def controller_down(self):

@@ -83,6 +83,15 @@ def test_a_job_that_cannot_start_says_why(attempts, slurm):
     assert (result.reason, "Slurm refused the job" in result.error) == (Reason.SETUP, True)
 
 
+def test_a_job_that_is_given_no_card_blames_its_node(attempts, slurm):
+    attempts.configure(
+        slurm.executor | {"setup": "unset CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS; SLURM_JOB_ID=999999"}
+    )
+    result = attempts.result(attempts.start(barred=["slurm1"]))
+    assert (result.reason, result.server) == (Reason.NODE_LOST, "slurm2")
+    assert "Slurm gave the job no GPU" in result.error and not attempts.lab.stamps()
+
+
 def test_training_outlives_the_controller_and_nothing_waits_for_it(attempts, slurm, tmp_path):
     spec = attempts.start({"until": str(tmp_path / "go")})
     attempts.training(spec)

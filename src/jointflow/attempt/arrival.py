@@ -16,6 +16,14 @@ from jointflow.hardware import VISIBLE_DEVICES, CardKind
 from jointflow.home import Home
 
 
+class NoCards(JointflowError):
+    """The node's fault, not the task's. Slurm does this to a job that starts just after its controller has."""
+
+    def __init__(self, message: str, server: str) -> None:
+        super().__init__(message)
+        self.server = server
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ticket(Message):
     """All that a job's description says of its attempt. Anyone on the cluster may read it."""
@@ -46,9 +54,8 @@ def settled(spec: AttemptSpec, kind: str) -> AttemptSpec:
         visible = os.environ.get(VISIBLE_DEVICES[cast(CardKind, spec.card_kind)])
         devices = _slurm_devices(spec.card_kind) if kind == "slurm" else parse_indexes(visible or "")
         if not devices and not visible:
-            raise JointflowError(
-                f"{kind.title()} gave the job no {spec.card_kind}. Check the node's resources."
-            )
+            message = f"{kind.title()} gave the job no {spec.card_kind}. Check the resources of {spec.server}"
+            raise NoCards(message, spec.server)
         spec = replace(spec, devices=devices or spec.devices, visible_devices=visible or None)
     return replace(
         spec,

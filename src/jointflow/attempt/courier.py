@@ -21,7 +21,7 @@ from typing import TypeVar
 
 from jointflow import atomic
 from jointflow.attempt import processes, seats
-from jointflow.attempt.arrival import Ticket, settled, with_own_files
+from jointflow.attempt.arrival import NoCards, Ticket, settled, with_own_files
 from jointflow.attempt.folder import AttemptFolder
 from jointflow.attempt.mailbox import HEARTBEAT_S, LOG_BLOCK_BYTES, Letter, Mailbox
 from jointflow.attempt.spec import AttemptSpec, AttemptStatus, lost
@@ -47,8 +47,16 @@ def run_job(ticket: Ticket) -> None:
             held.callback(os.close, service.claim())
             service.start()
         mailbox = Mailbox(open_store(StoreAddress(**with_own_files(ticket.store))), ticket.prefix)
-        if spec := _patiently(mailbox.spec, _FIRST_PATIENCE_S):  # none: withdrawn, or this job ran before
-            _Courier(settled(spec, ticket.kind), mailbox, ticket.home()).run()
+        if (spec := _patiently(mailbox.spec, _FIRST_PATIENCE_S)) is None:
+            return  # withdrawn, or this job ran before
+        try:
+            spec = settled(spec, ticket.kind)
+        except NoCards as error:
+            result = lost(AttemptStatus(server=error.server), str(error))
+            mailbox.put_letter(Letter(result, sent_at=time.time()))
+            mailbox.remove_spec()
+        else:
+            _Courier(spec, mailbox, ticket.home()).run()
 
 
 class _Courier:

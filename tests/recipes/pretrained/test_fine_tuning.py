@@ -6,8 +6,8 @@ import pytest
 
 from jointflow.errors import BadData
 from jointflow.recipes.loop import tensors
-from jointflow.recipes.pretrained import text
 from jointflow.recipes.registry import find_recipe, parse_params
+from jointflow.recipes.text import bert
 from tests.recipes.pretrained.builders import WIDTH, WORDS, encode_by_hand, make_run, write_model
 
 FILLER = [word for word in WORDS if word not in ("good", "bad")]
@@ -74,7 +74,7 @@ def test_a_classifier_that_fits_is_kept_and_long_pairs_are_cut(tmp_path, family,
     head = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
     body = write_model(tmp_path / "model", family, edit=lambda found: found | head)
     params = parse_params(find_recipe("text"), {"pretrained": "model", "max_length": 12})
-    model = text.build(make_run(tmp_path), "model", params, "abc")
+    model = bert.build(make_run(tmp_path), "model", params, "abc")
     rows = [model.encode(("a good film",)), model.encode(("the city " * 50, "who lives"))]
     logits = model.network(*tensors(model.collate(rows))).asnumpy()
     assert list(map(len, rows)) == [5, 12]
@@ -107,7 +107,7 @@ def test_a_kept_classifier_is_matched_to_the_classes_by_name_or_else_in_order(
     head["classifier.bias"] = np.arange(3, dtype=np.float32)
     labels = {"id2label": {0: "ENTAILMENT", 1: "NEUTRAL", 2: "CONTRADICTION"}}
     write_model(tmp_path / "model", edit=lambda found: found | head, config=labels)
-    model = text.build(make_run(tmp_path), "model", parse_params(find_recipe("text"), {"epochs": 0}), classes)
+    model = bert.build(make_run(tmp_path), "model", parse_params(find_recipe("text"), {"epochs": 0}), classes)
     [logits] = model.network(*tensors(model.collate([model.encode(("a film",))]))).asnumpy()
     assert logits.tolist() == (rows or [0, 0])
     assert ("stays random" in capsys.readouterr().out) == (rows is None)
@@ -119,4 +119,4 @@ def test_rows_longer_than_the_model_allows_are_refused(tmp_path):
     write_model(tmp_path / "model")
     params = parse_params(find_recipe("text"), {"pretrained": "model", "max_length": 512})
     with pytest.raises(BadData, match="max_length is 512, and this model has 96 positions"):
-        text.build(make_run(tmp_path), "model", params, "ab")
+        bert.build(make_run(tmp_path), "model", params, "ab")
