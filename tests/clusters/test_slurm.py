@@ -113,7 +113,8 @@ def test_training_outlives_the_controller_and_nothing_waits_for_it(attempts, slu
 def test_a_job_whose_node_goes_down_resumes_on_the_other(attempts, slurm):
     first = attempts.start({"seconds": 300}, barred=["slurm2"])
     attempts.training(first)
-    slurm.run("scontrol", "update", "NodeName=slurm1", "State=DOWN", "Reason=test")
+    for state in ("DRAIN", "DOWN", "DRAIN"):  # drained, it stays out although its daemon answers
+        slurm.run("scontrol", "update", "NodeName=slurm1", f"State={state}", "Reason=test")
     try:
         assert attempts.result(first).reason in (Reason.PREEMPTED, Reason.NODE_LOST)  # Slurm requeues it
         result = attempts.result(attempts.after(first))
