@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+__all__ = ["BadData", "InputError", "JointflowError"]
+
 BAD_DATA_EXIT_CODE = 65  # EX_DATAERR: a trainer that exits with it is not retried
 
 

@@ -21,7 +21,7 @@ from jointflow.reading.values import (
     parse_size,
 )
 
-__all__ = ["Row", "Table", "parse_table", "read_table", "read_table_text"]
+__all__ = ["Row", "Table", "read_table"]  # for plug-ins
 
 MAX_CELLS = 50_000_000
 _LARGE_BYTES = 20_000_000

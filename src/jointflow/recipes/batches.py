@@ -11,6 +11,8 @@ import numpy as np
 from jointflow.recipes.params import TrainingParams
 from jointflow.recipes.run import Run
 
+__all__ = ["RowBatches", "capped"]  # for plug-ins
+
 Batch = tuple[np.ndarray, ...]  # the first has one entry a row
 T = TypeVar("T")
 

@@ -6,6 +6,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import nn, ops
 
+__all__ = ["Dropout"]  # for plug-ins
+
 # A mask is a window of one long random mask that stays on the device.
 _OFFSETS = 1 << 18
 _masks: dict[float, ms.Tensor] = {}

@@ -25,6 +25,8 @@ from jointflow.recipes.params import Schedule, TrainingParams
 from jointflow.recipes.run import Run
 from jointflow.wording import counted
 
+__all__ = ["fit"]  # for plug-ins
+
 MODEL_FILE = "model.safetensors"
 _CURVE_POINTS = 100
 _CURVE_EVERY_S = 10.0

@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+__all__ = ["Schedule", "TrainingParams"]  # for plug-ins
+
 
 @dataclass(frozen=True)
 class Schedule:

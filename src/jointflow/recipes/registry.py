@@ -16,6 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from jointflow.errors import BadData, InputError, Problem
 
+__all__ = ["Recipe"]  # for plug-ins
+
 ENTRY_POINT_GROUP = "jointflow.recipes"
 
 

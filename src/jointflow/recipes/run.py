@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+__all__ = ["Run"]  # for plug-ins
+
 _QUIET_S = 10.0
 
 
