@@ -28,7 +28,7 @@ def test_each_recipe_has_a_version_of_its_own():
 
 def test_checking_imports_no_mindspore():
     script = (
-        "import sys; from jointflow.recipes.registry import *;"
+        "import sys; from jointflow.recipes.registry import check_params, recipe_names;"
         "print([fault for name in recipe_names() for fault in check_params(name, {})],"
         "'mindspore' in sys.modules)"
     )
